@@ -1,0 +1,1 @@
+"""Trains cel-tiny from nothing, on clips from the drawn world."""
