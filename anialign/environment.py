@@ -16,6 +16,7 @@ TELEMETRY_OFF = {
 # For our own commands only: a program that imports anialign keeps its own logging.
 QUIET = {
     "DIFFUSERS_VERBOSITY": "error",
+    "HF_HUB_DISABLE_PROGRESS_BARS": "1",
     "MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR": "false",
     "MLFLOW_LOGGING_LEVEL": "ERROR",
     "TRANSFORMERS_VERBOSITY": "error",

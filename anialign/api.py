@@ -1,0 +1,76 @@
+"""The Python interface: `Reward.load(ref).score(clips, prompts, images)`."""
+
+import warnings
+from collections.abc import Iterable
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from anialign.dimensions import DIMENSIONS
+from anialign.errors import BadMedia, UserError
+from anialign.models.reward.model import RewardModel
+from anialign.models.reward.presets import PRESETS
+from anialign.progress import track
+
+File = str | PathLike[str]
+SCORES = (*DIMENSIONS, "reward")
+SIZES = ("frames", "width", "height")
+
+
+class Reward:
+    """Scores clips on the six dimensions."""
+
+    def __init__(self, model: RewardModel) -> None:
+        self.model = model
+
+    @classmethod
+    def load(cls, ref: File = "standard") -> "Reward":
+        """`ref` is a reward folder, an MLflow URI, or a backbone preset (its training-free measures alone)."""
+        if str(ref).startswith(("models:/", "runs:/")):
+            from mlflow.exceptions import MlflowException
+            from mlflow.pyfunc import load_model
+
+            try:
+                return load_model(str(ref)).unwrap_python_model().reward
+            except MlflowException as error:
+                raise UserError(f"{ref}: {error.message}. Run in the workspace, or set MLFLOW_TRACKING_URI.") from error
+        if ref in PRESETS:
+            return cls(RewardModel.untrained(str(ref)))
+        return cls(RewardModel.from_folder(Path(ref)))
+
+    def score(
+        self,
+        clips: File | Iterable[File],
+        prompts: str | Iterable[str | None] | None = None,
+        images: File | Iterable[File | None] | None = None,
+    ) -> pd.DataFrame:
+        """A row for each clip, in order. One prompt or image serves every clip.
+
+        A dimension that cannot apply is NaN. A clip that cannot be scored has its cause in `error`.
+        """
+        paths = [clips] if isinstance(clips, str | PathLike) else list(clips)
+        jobs = list(zip(paths, _each(prompts, len(paths), "prompts"), _each(images, len(paths), "images"), strict=True))
+        rows = [
+            self._row(Path(clip), prompt or "", image and Path(image)) for clip, prompt, image in track(jobs, "scoring")
+        ]
+        table = pd.DataFrame(rows, columns=["clip", *SCORES, *SIZES, "error"])
+        return table.astype(dict.fromkeys(SCORES, float) | dict.fromkeys(SIZES, "Int64"))
+
+    def _row(self, clip: Path, prompt: str, image: Path | None) -> dict[str, Any]:
+        try:
+            judgement = self.model.judge(clip, prompt, image)
+        except BadMedia as error:
+            return {"clip": str(clip), "error": str(error)}
+        for note in judgement.notes:
+            warnings.warn(f"{clip}: {note}", stacklevel=4)
+        return {"clip": str(clip), **judgement.scores, **judgement.size, "error": ""}
+
+
+def _each(given: Any, count: int, name: str) -> list[Any]:
+    values = [given] * count if given is None or isinstance(given, str | PathLike) else list(given)
+    if len(values) != count:
+        raise UserError(f"There are {count} clips but {len(values)} {name}. Give one for each clip, or one for all.")
+    # A table's empty cell arrives as NaN.
+    return [None if pd.isna(value) or value == "" else value for value in values]

@@ -1,0 +1,41 @@
+"""Results that depend only on content, kept across workspaces under ANIALIGN_CACHE."""
+
+import os
+from collections.abc import Callable, Collection
+from pathlib import Path
+
+import numpy as np
+from platformdirs import user_cache_path
+from safetensors import SafetensorError
+from safetensors.numpy import load, save
+
+from anialign.files import digest, file_digest, written_whole
+
+Arrays = dict[str, np.ndarray]
+
+
+def cached(kind: str, key: str, compute: Callable[[], Arrays]) -> Arrays:
+    """The arrays stored under `key`. A missing or damaged entry is computed again."""
+    root = Path(os.environ.get("ANIALIGN_CACHE") or user_cache_path("anialign"))
+    path = root / kind / key[:2] / f"{key}.safetensors"
+    try:
+        return load(path.read_bytes())
+    except (FileNotFoundError, SafetensorError):
+        pass
+    content = save({name: np.array(array, order="C") for name, array in compute().items()})
+    with written_whole(path) as partial:
+        partial.write_bytes(content)
+    return load(content)
+
+
+def folder_digest(folder: Path, suffixes: Collection[str]) -> str:
+    """Names a model folder by its content. Weights are large, so an untouched file is read only once."""
+
+    def remembered(path: Path) -> str:
+        status = path.stat()
+        key = digest(str(path.resolve()), status.st_size, status.st_mtime_ns, status.st_ctime_ns)
+        entry = cached("digests", key, lambda: {"digest": np.frombuffer(file_digest(path).encode(), np.uint8)})
+        return entry["digest"].tobytes().decode()
+
+    paths = sorted(path for path in folder.rglob("*") if path.suffix in suffixes)
+    return digest([(path.relative_to(folder).as_posix(), remembered(path)) for path in paths])

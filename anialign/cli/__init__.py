@@ -1,0 +1,30 @@
+"""The `anialign` command. Each command imports what it needs when it runs, so that `--help` is quick."""
+
+import sys
+
+import typer
+
+from anialign.cli import clips, workspaces
+from anialign.environment import QUIET, apply_defaults
+from anialign.errors import RunError, UserError
+from anialign.progress import say
+
+app = typer.Typer(
+    help="Align anime image-to-video models with human feedback.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+for command in (workspaces.demo, workspaces.init, workspaces.run, workspaces.up, clips.validate, clips.score):
+    app.command()(command)
+app.command(hidden=True)(workspaces.stage)
+
+
+def main() -> None:
+    apply_defaults(QUIET)
+    try:
+        app()
+    except (UserError, RunError) as error:
+        say(str(error))
+        sys.exit(2 if isinstance(error, UserError) else 1)

@@ -1,0 +1,1 @@
+"""The user's tables: reading, checking and splitting them."""

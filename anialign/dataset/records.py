@@ -1,0 +1,53 @@
+"""The validated dataset, as the later stages read it."""
+
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+from anialign.files import read_json, write_json
+
+
+@dataclass(frozen=True)
+class RatedClip:
+    """A clip with what it was made from. Paths are relative to the workspace; a missing one is empty."""
+
+    clip: str
+    prompt: str
+    image: str
+    content: str
+    """Digest of the clip and its image, so that a changed file changes this record."""
+    source: str
+    generator: str
+    split: str
+
+
+@dataclass(frozen=True)
+class Rating:
+    clip: int
+    """Index into the rated clips."""
+    rater: str
+    value: float
+    """0 is the worst of the scale, 1 the best."""
+
+
+@dataclass(frozen=True)
+class Prompt:
+    prompt: str
+    image: str
+    content: str
+    split: str
+
+
+def write_records(path: Path, records: list[RatedClip] | list[Rating] | list[Prompt]) -> None:
+    write_json(path, [asdict(record) for record in records])
+
+
+def read_clips(folder: Path) -> list[RatedClip]:
+    return [RatedClip(**record) for record in read_json(folder / "clips.json")]
+
+
+def read_ratings(folder: Path, dimension: str) -> list[Rating]:
+    return [Rating(**record) for record in read_json(folder / "ratings" / f"{dimension}.json")]
+
+
+def read_split_prompts(folder: Path, split: str) -> list[Prompt]:
+    return [Prompt(**record) for record in read_json(folder / "prompts" / f"{split}.json")]

@@ -1,0 +1,75 @@
+"""Splits by source: rows that share a group, a start image or a clip's content stay on one side."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from scipy.cluster.hierarchy import DisjointSet
+
+from anialign.errors import UserError
+from anialign.files import derived_seed
+
+SPLITS = ("train", "validation", "test")
+
+
+@dataclass(frozen=True)
+class Row:
+    place: str
+    group: str = ""
+    image: str = ""
+    prompt: str = ""
+    clip: str = ""
+    split: str = ""
+
+    def ties(self) -> list[tuple[int, str]]:
+        """What ties this row to others, the most lasting first."""
+        # One prompt over many start images is many sources; with nothing else to go by, it is one.
+        prompt = "" if self.group or self.image else self.prompt
+        return [(rank, name) for rank, name in enumerate((self.group, self.image, prompt, self.clip)) if name]
+
+
+def assign_splits(tables: Sequence[Sequence[Row]], test: float, validation: float) -> list[list[tuple[str, str]]]:
+    """Each row's source and split. A split follows from its source's name, so new rows do not move old ones."""
+    linked = DisjointSet(tie for table in tables for row in table for tie in row.ties())
+    for row in (row for table in tables for row in table):
+        for tie in row.ties()[1:]:
+            linked.merge(row.ties()[0], tie)
+    names = {linked[min(subset)]: "{}:{}".format(*min(subset)) for subset in linked.subsets()}
+    sources = [[names[linked[row.ties()[0]]] for row in table] for table in tables]
+
+    splits = _stated_splits(tables, sources)
+    settled = set(splits)
+    position = {source: derived_seed("split", source) / 2**32 for source in names.values()}
+    for source in position.keys() - settled:
+        at = position[source]
+        splits[source] = "test" if at < test else "validation" if at < test + validation else "train"
+    for table_sources in reversed(sources):
+        _fill_empty_splits(sorted(set(table_sources), key=position.__getitem__), splits, settled)
+        settled |= set(table_sources)
+    return [[(source, splits[source]) for source in table_sources] for table_sources in sources]
+
+
+def _stated_splits(tables: Sequence[Sequence[Row]], sources: Sequence[Sequence[str]]) -> dict[str, str]:
+    stated: dict[str, Row] = {}
+    clashes = []
+    for table, table_sources in zip(tables, sources, strict=True):
+        for row, source in zip(table, table_sources, strict=True):
+            if row.split and (first := stated.setdefault(source, row)).split != row.split:
+                clashes.append(
+                    f"{row.place}: split is {row.split}, but it shares a source with {first.place}, which is "
+                    f"{first.split}. Give both one split."
+                )
+    if clashes:
+        raise UserError("\n".join(clashes))
+    return {source: row.split for source, row in stated.items()}
+
+
+def _fill_empty_splits(sources: list[str], splits: dict[str, str], settled: set[str]) -> None:
+    """Among a handful of sources, chance can leave a split empty. It then takes one from the fullest."""
+    for wanted in ("train", "test", "validation"):
+        members = {split: [source for source in sources if splits[source] == split] for split in SPLITS}
+        less_needed = {"train": ("validation", "test"), "test": ("validation",), "validation": ()}[wanted]
+        for donor in sorted(SPLITS, key=lambda split: -len(members[split])):
+            movable = [source for source in members[donor] if source not in settled]
+            if not members[wanted] and movable and (len(members[donor]) > 1 or donor in less_needed):
+                splits[movable[0]] = wanted
+                break

@@ -1,0 +1,3 @@
+"""The six things that a clip is rated and scored on."""
+
+DIMENSIONS = ("smoothness", "motion", "appeal", "text_consistency", "image_consistency", "character_consistency")

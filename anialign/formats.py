@@ -1,0 +1,28 @@
+"""Versioned manifests: the JSON file that says what a stored folder holds."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+from anialign.errors import UserError
+from anialign.files import read_json, write_json
+
+VERSIONS = {"reward": 1, "adapter": 1, "candidates": 1}
+
+
+def write_manifest(folder: Path, kind: str, content: dict[str, Any]) -> None:
+    write_json(folder / f"{kind}.json", {"format": VERSIONS[kind], **content})
+
+
+def read_manifest(folder: Path, kind: str) -> dict[str, Any]:
+    path = folder / f"{kind}.json"
+    if not path.is_file():
+        raise UserError(f"{folder}: there is no {path.name} in it, so it is not an anialign {kind} folder.")
+    try:
+        manifest = read_json(path)
+        version = manifest.pop("format")
+    except (json.JSONDecodeError, KeyError) as error:
+        raise UserError(f"{path}: not an anialign {kind} manifest, or damaged ({error!r}).") from error
+    if version > VERSIONS[kind]:
+        raise UserError(f"{path}: {kind} format {version} is newer than format {VERSIONS[kind]}. Upgrade anialign.")
+    return manifest

@@ -1,0 +1,42 @@
+"""The scores table, for a terminal and as a file."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import pandas as pd
+
+from anialign.dimensions import DIMENSIONS
+from anialign.errors import UserError
+from anialign.files import write_text
+
+FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+
+
+def print_ranking(table: pd.DataFrame) -> None:
+    columns = ["reward", *DIMENSIONS]
+    names = [column.removesuffix("_consistency") for column in columns]
+    print("  ".join(name.rjust(6) for name in names) + "  clip")
+    for row in table.sort_values("reward", ascending=False, kind="stable").to_dict("records"):
+        cells = ["–" if pd.isna(row[column]) else f"{row[column]:.3f}" for column in columns]
+        print(
+            "  ".join(cell.rjust(max(len(name), 6)) for cell, name in zip(cells, names, strict=True)), "", row["clip"]
+        )
+
+
+def check_destination(path: Path, sources: Sequence[Path], suffixes: Sequence[str] = (".csv", ".json")) -> None:
+    """Called before scoring, so that no work is lost to a slip."""
+    if path.suffix.lower() not in suffixes or path.is_dir():
+        raise UserError(f"{path}: name a file that ends in {' or '.join(suffixes)}.")
+    if path.resolve() in [source.resolve() for source in sources]:
+        raise UserError(f"{path}: that is the table being scored. Write the scores to another file.")
+
+
+def write_scores(table: pd.DataFrame, path: Path) -> None:
+    if path.suffix.lower() == ".json":
+        write_text(path, table.to_json(orient="records", indent=1, force_ascii=False) + "\n")
+    else:
+        # A spreadsheet would run a name such as =1+1.mp4. As a path, ./ before it changes nothing.
+        safe = table.map(
+            lambda cell: f"./{cell}" if isinstance(cell, str) and cell.startswith(FORMULA_STARTS) else cell
+        )
+        write_text(path, safe.astype(table.dtypes).to_csv(index=False, float_format="%.6f"))

@@ -1,0 +1,209 @@
+"""Every setting, declared once for `params.yaml`, `--set`, the Prefect form and the docs."""
+
+import difflib
+import io
+from collections.abc import Iterator, Mapping, MutableMapping, Sequence
+from pathlib import Path
+from typing import Any, Literal, Self
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
+from pydantic.fields import FieldInfo
+from ruamel.yaml import YAML, YAMLError
+
+from anialign.errors import UserError
+from anialign.files import write_text
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", use_attribute_docstrings=True, allow_inf_nan=False)
+
+
+class RatingsSettings(Section):
+    scale: list[float] = Field([1.0, 5.0], min_length=2, max_length=2)
+    """The worst and the best rating."""
+    simulated: bool = False
+    """Whether the ratings were simulated, not given by people. Every report repeats it."""
+
+    @model_validator(mode="after")
+    def _rises(self) -> Self:
+        if self.scale[0] >= self.scale[1]:
+            raise ValueError("scale must give the worst rating first, as in [1, 5]")
+        return self
+
+
+class SplitSettings(Section):
+    test: float = Field(0.2, gt=0, lt=0.5)
+    """Share of the sources held out for the reports, where the tables have no `split` column."""
+    validation: float = Field(0.1, gt=0, lt=0.5)
+    """Share of the sources that watch over training."""
+
+
+class Weights(Section):
+    smoothness: float = Field(1.0, ge=0)
+    motion: float = Field(1.0, ge=0)
+    appeal: float = Field(1.0, ge=0)
+    text_consistency: float = Field(1.0, ge=0)
+    image_consistency: float = Field(1.0, ge=0)
+    character_consistency: float = Field(1.0, ge=0)
+
+    @model_validator(mode="after")
+    def _always_applies(self) -> Self:
+        if not self.smoothness + self.motion + self.appeal:
+            raise ValueError("one of smoothness, motion and appeal must count, since the others can be empty")
+        return self
+
+
+class RewardSettings(Section):
+    backbones: Literal["small", "standard"] = "small"
+    """The pretrained networks that the reward looks through."""
+    weights: Weights = Weights()
+    """How much each dimension counts in `reward`."""
+
+
+class GeneratorSettings(Section):
+    model: str = Field("cel-tiny", min_length=1)
+    """A preset, or the hub id or folder of a CogVideoX image-to-video pipeline."""
+    steps: int | None = Field(None, ge=1, le=1000)
+    """Sampling steps. Empty: the model's preset."""
+    guidance: float | None = Field(None, ge=1)
+    """Guidance scale; 1 turns guidance off. Empty: the model's preset."""
+
+
+class GenerateSettings(Section):
+    candidates: int = Field(4, ge=2, le=64)
+    """Clips sampled for each training prompt."""
+
+
+class MineSettings(Section):
+    min_gap: float = Field(0.02, ge=0, le=1)
+    """The least difference in reward between winner and loser."""
+    motion_floor: float = Field(0.8, ge=0, le=1)
+    """A winner moves at least this share of its group's mean optical flow."""
+
+
+class FinetuneSettings(Section):
+    beta: float | None = Field(None, gt=0)
+    """How tightly GAPO and DPO hold the model to its reference. Empty: the model's preset."""
+    learning_rate: float | None = Field(None, gt=0)
+    """AdamW's peak learning rate. Empty: the model's preset."""
+    steps: int | None = Field(None, ge=1)
+    """Optimiser steps. Empty: the model's preset."""
+    pairs_per_step: int | None = Field(None, ge=1)
+    """Pairs in each step. Empty: the model's preset."""
+    rank: int | None = Field(None, ge=1)
+    """LoRA rank; alpha equals it. Empty: the model's preset."""
+    checkpoint_every: int = Field(25, ge=1)
+    """Steps between checkpoints. Drift is measured at each."""
+    max_drift: float = Field(2.0, gt=1)
+    """Training stops past this drift, and keeps the checkpoint before."""
+    compare: list[Literal["dpo", "sft"]] = ["dpo", "sft"]
+    """Objectives trained and evaluated beside GAPO."""
+
+
+class EvaluateSettings(Section):
+    samples: int = Field(1, ge=1, le=64)
+    """Clips for each test prompt and variant."""
+    min_motion_ratio: float = Field(0.95, ge=0)
+    """The share of the baseline's motion that a champion keeps."""
+    truth: str | None = Field(None, pattern=r"^[\w.]+:\w+$")
+    """`module:function` that takes (frames, prompt, image path) and gives true quality. Reported, never used."""
+
+
+class Settings(Section):
+    seed: int = Field(0, ge=0)
+    """Seeds the candidates, the training and the evaluation clips. The splits do not depend on it."""
+    ratings: RatingsSettings = RatingsSettings()
+    split: SplitSettings = SplitSettings()
+    reward: RewardSettings = RewardSettings()
+    generator: GeneratorSettings = GeneratorSettings()
+    generate: GenerateSettings = GenerateSettings()
+    mine: MineSettings = MineSettings()
+    finetune: FinetuneSettings = FinetuneSettings()
+    evaluate: EvaluateSettings = EvaluateSettings()
+
+    def changed(self, changes: Mapping[str, Any], place: str = "--set") -> "Settings":
+        values = self.model_dump()
+        _merge(values, changes)
+        try:
+            return Settings.model_validate(values)
+        except ValidationError as error:
+            raise UserError("\n".join(_explain(place, problem) for problem in error.errors())) from error
+
+
+def declared(section: type[Section] = Settings, prefix: str = "") -> Iterator[tuple[str, FieldInfo]]:
+    """Each setting's dotted name and declaration."""
+    for name, field in section.model_fields.items():
+        if isinstance(field.default, Section):
+            yield from declared(type(field.default), f"{prefix}{name}.")
+        else:
+            yield prefix + name, field
+
+
+def parse_assignments(assignments: Sequence[str]) -> dict[str, Any]:
+    """`finetune.beta=300` becomes {"finetune": {"beta": 300}}."""
+    changes: dict[str, Any] = {}
+    for assignment in assignments:
+        key, equals, text = assignment.partition("=")
+        if not equals:
+            raise UserError(f"--set {assignment}: write KEY=VALUE, as in --set finetune.beta=300.")
+        value = _parse_yaml(text, f"--set {assignment}", YAML(typ="safe"))
+        for name in reversed(key.strip().split(".")):
+            value = {name: value}
+        _merge(changes, value)
+    return changes
+
+
+def read_settings(path: Path) -> Settings:
+    return Settings().changed(_document(path, YAML(typ="safe")), path.name)
+
+
+def write_settings(path: Path, settings: Settings) -> None:
+    """Writes every setting, since DVC tracks only what the file holds. Comments in the file are kept."""
+    yaml, text = YAML(), io.StringIO()
+    document = _document(path, yaml) if path.exists() else {}
+    _merge(document, settings.model_dump())
+    yaml.dump(document, text)
+    write_text(path, text.getvalue())
+
+
+def _document(path: Path, yaml: YAML) -> MutableMapping[str, Any]:
+    document = _parse_yaml(path.read_bytes(), path.name, yaml) or {}
+    if not isinstance(document, MutableMapping):
+        raise UserError(f"{path.name}: expected settings, as in `seed: 0`.")
+    return document
+
+
+def _parse_yaml(text: str | bytes, place: str, yaml: YAML) -> Any:
+    try:
+        return yaml.load(text)
+    except YAMLError as error:
+        raise UserError(f"{place}: not valid YAML. {error}") from error
+
+
+def _merge(into: MutableMapping[str, Any], changes: Mapping[str, Any]) -> None:
+    for name, value in changes.items():
+        if isinstance(value, Mapping) and isinstance(into.get(name), MutableMapping):
+            _merge(into[name], value)
+        elif name not in into or into[name] != value:
+            into[name] = value
+
+
+def flatten(values: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for name, value in values.items():
+        if isinstance(value, Mapping):
+            yield from flatten(value, f"{prefix}{name}.")
+        else:
+            yield f"{prefix}{name}", value
+
+
+def _explain(place: str, problem: Mapping[str, Any]) -> str:
+    key = ".".join(map(str, problem["loc"]))
+    if problem["type"] == "value_error":
+        return f"{place}: {key}: {problem['ctx']['error']}."
+    if problem["type"] != "extra_forbidden":
+        return f"{place}: {key} is {problem['input']!r}. {problem['msg']}."
+    key = next(flatten({key: problem["input"]}), (key,))[0]
+    names = [name for name, _ in declared()]
+    close = [name for name in names if name.endswith(f".{key}")] or difflib.get_close_matches(key, names, 1)
+    hint = f"Did you mean {' or '.join(close)}?" if close else "params.yaml lists them all."
+    return f"{place}: there is no setting {key}. {hint}"

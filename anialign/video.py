@@ -1,0 +1,75 @@
+"""Reading clips with decord, and writing them with PyAV."""
+
+from collections.abc import Iterable, Iterator
+from fractions import Fraction
+from pathlib import Path
+
+import cv2
+import decord
+import numpy as np
+from decord._ffi.base import DECORDError, DECORDLimitReachedError
+
+from anialign.errors import BadMedia
+from anialign.files import written_whole
+
+SUFFIXES = (".avi", ".gif", ".m4v", ".mkv", ".mov", ".mp4", ".webm")
+
+
+class Video:
+    """A clip that is decoded one frame at a time, so that memory does not grow with its length."""
+
+    def __init__(self, path: Path) -> None:
+        decord.logging.set_level(decord.logging.QUIET)
+        self.path = path
+        if not path.is_file():
+            raise BadMedia(f"{path}: no such file.")
+        if not path.stat().st_size:
+            raise BadMedia(f"{path}: the file is empty.")
+        try:
+            # Without a tolerance, decord silently repeats a good frame in place of each damaged one.
+            self._reader = decord.VideoReader(str(path), num_threads=1, fault_tol=1e-9)
+        except (RuntimeError, AssertionError, DECORDError) as error:
+            raise BadMedia(f"{path}: no video can be read from it; it is cut short, or not a video.") from error
+        if len(self) < 2:
+            raise BadMedia(f"{path}: it has a single frame, so it is a picture and not a clip.")
+        self.fps = float(self._reader.get_avg_fps())
+        self.height, self.width = next(self.frames([0])).shape[:2]
+
+    def __len__(self) -> int:
+        return len(self._reader)
+
+    def frames(self, indices: Iterable[int] | None = None) -> Iterator[np.ndarray]:
+        """RGB, uint8 [height, width, 3]."""
+        for index in range(len(self)) if indices is None else indices:
+            try:
+                frame = self._reader[int(index)]
+            except (DECORDError, DECORDLimitReachedError, StopIteration) as error:
+                raise BadMedia(f"{self.path}: frame {index} cannot be decoded; the file is damaged.") from error
+            yield frame.asnumpy()
+
+
+def read_frames(path: Path) -> np.ndarray:
+    """A whole clip, for those known to be short."""
+    return np.stack(list(Video(path).frames()))
+
+
+def write_video(path: Path, frames: np.ndarray, fps: float) -> None:
+    """H.264 that browsers play, close to lossless. The same frames give the same bytes on any processor."""
+    import av
+
+    options = {"crf": "12", "x264-params": "cpu-independent=1:threads=1:colormatrix=smpte170m"}
+    with written_whole(path) as partial, av.open(partial, "w", "mp4", {"fflags": "+bitexact"}) as container:
+        stream = container.add_stream("libx264", Fraction(fps).limit_denominator(1001), options)
+        stream.height, stream.width, stream.pix_fmt = *frames.shape[1:3], "yuv420p"
+        for frame in frames:
+            container.mux(stream.encode(av.VideoFrame.from_ndarray(_yuv420(frame), format="yuv420p")))
+        container.mux(stream.encode())
+
+
+def _yuv420(frame: np.ndarray) -> np.ndarray:
+    """OpenCV converts in integers; FFmpeg's own conversion rounds differently from one processor to the next."""
+    planes = cv2.cvtColor(frame, cv2.COLOR_RGB2YUV_I420)
+    # OpenCV takes each 2x2 block's colour from one pixel, which would shift the colours off the lines.
+    averaged = cv2.resize(frame, None, fx=0.5, fy=0.5, interpolation=cv2.INTER_AREA).repeat(2, 0).repeat(2, 1)
+    planes[len(frame) :] = cv2.cvtColor(averaged, cv2.COLOR_RGB2YUV_I420)[len(frame) :]
+    return planes

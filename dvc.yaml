@@ -1,0 +1,110 @@
+# The pipeline, written down once. `dvc repro` and the Prefect flows both read it.
+# `meta.pool` names the Prefect work pool that a stage belongs on.
+stages:
+  # Gives each stage a hash of the source that it imports, so that it reruns for its own code only.
+  code:
+    cmd: anialign stage code
+    deps: [.work/source/anialign, .work/source/models, .work/source/tasks]
+    params: [generator.model, evaluate.truth]
+    outs:
+      - code.yaml: {cache: false}
+    meta: {pool: cpu}
+
+  validate:
+    cmd: anialign stage validate
+    deps: [data]
+    params: [ratings.scale, split, code.yaml: [validate]]
+    outs: [artifacts/dataset]
+    metrics:
+      - reports/validation.json: {cache: false}
+    meta: {pool: cpu}
+
+  features:
+    cmd: anialign stage features
+    deps: [artifacts/dataset/clips.json]
+    params: [reward.backbones, code.yaml: [features]]
+    outs: [artifacts/features]
+    meta: {pool: gpu}
+
+  train_reward:
+    foreach: [smoothness, motion, appeal, text_consistency, image_consistency, character_consistency]
+    do:
+      cmd: anialign stage train_reward ${item}
+      deps:
+        - artifacts/dataset/clips.json
+        - artifacts/dataset/ratings/${item}.json
+        - artifacts/features/${item}.safetensors
+      params: [code.yaml: [train_reward]]
+      outs:
+        - artifacts/heads/${item}
+      meta: {pool: cpu}
+
+  reward:
+    cmd: anialign stage reward
+    deps: [artifacts/heads, artifacts/features/backbones.json]
+    params: [reward.weights, ratings.simulated, code.yaml: [reward]]
+    outs: [artifacts/reward]
+    metrics:
+      - reports/reward.json: {cache: false}
+    meta: {pool: cpu}
+
+  generate:
+    cmd: anialign stage generate
+    deps: [artifacts/dataset/prompts/train.json, artifacts/dataset/prompts/validation.json]
+    params: [seed, generator, generate, code.yaml: [generate, generator_weights]]
+    outs: [artifacts/candidates]
+    meta: {pool: gpu}
+
+  score:
+    cmd: anialign stage score
+    deps: [artifacts/candidates, artifacts/reward]
+    params: [code.yaml: [score]]
+    outs: [artifacts/scores.json]
+    meta: {pool: gpu}
+
+  mine:
+    cmd: anialign stage mine
+    deps: [artifacts/scores.json]
+    params: [mine, code.yaml: [mine]]
+    outs: [artifacts/pairs.json]
+    metrics:
+      - reports/mining.json: {cache: false}
+    meta: {pool: cpu}
+
+  finetune:
+    foreach: [gapo, dpo, sft]
+    do:
+      cmd: anialign stage finetune ${item}
+      deps: [artifacts/candidates, artifacts/pairs.json]
+      params: [seed, generator.model, finetune, code.yaml: [finetune]]
+      outs:
+        - artifacts/adapters/${item}
+      meta: {pool: gpu}
+
+  evaluate:
+    cmd: anialign stage evaluate
+    deps:
+      - artifacts/dataset/prompts/test.json
+      - artifacts/adapters
+      - artifacts/reward
+      - reports/mining.json
+      - reports/reward.json
+    params: [seed, generator, evaluate, code.yaml: [evaluate, generator_weights]]
+    outs: [reports/report.html]
+    metrics:
+      - reports/evaluation.json: {cache: false}
+    meta: {pool: gpu}
+
+  register:
+    cmd: anialign stage register
+    deps:
+      - artifacts/adapters/gapo
+      - artifacts/reward
+      - reports/evaluation.json
+      - reports/report.html
+      - reports/reward.json
+    params: [code.yaml: [register]]
+    outs:
+      # Never cached: the stage's real output is in the registry, which DVC cannot restore.
+      - reports/registry.json: {cache: false}
+    meta: {pool: cpu}

@@ -1,0 +1,1 @@
+"""Prefect flows and deployments: order, locking and work pools. No tensors."""

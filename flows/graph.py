@@ -1,0 +1,89 @@
+"""The stages of `dvc.yaml`, and which of them are out of date."""
+
+import difflib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+import networkx
+from dvc.exceptions import DvcException
+from dvc.repo import Repo
+
+from anialign import workspace
+from anialign.errors import UserError
+
+
+@dataclass(frozen=True)
+class Stage:
+    name: str
+    pool: str
+    needs: frozenset[str]
+
+    @property
+    def part(self) -> str:
+        """`finetune@gapo` belongs to the part `finetune`."""
+        return self.name.partition("@")[0]
+
+
+@contextmanager
+def repository() -> Iterator[Repo]:
+    try:
+        with Repo() as repo:
+            yield repo
+    except DvcException as error:
+        raise UserError(f"DVC: {error}") from error
+
+
+def stages_up_to(target: str | None = None) -> list[Stage]:
+    """The target (a stage or a part) and all that it needs, in running order. None means every stage."""
+    with repository() as repo:
+        written = [stage for stage in repo.index.stages if stage.cmd]
+        # DVC's edges point from a stage to what it needs.
+        graph = repo.index.graph.subgraph(written)
+        stages = [
+            Stage(
+                stage.name,
+                (stage.meta or {}).get("pool", "cpu"),
+                frozenset(needed.name for needed in networkx.descendants(graph, stage)),
+            )
+            for stage in networkx.lexicographical_topological_sort(graph.reverse(), key=written.index)
+        ]
+    if target is None:
+        return stages
+    wanted = {name for stage in stages if target in (stage.name, stage.part) for name in (stage.name, *stage.needs)}
+    if not wanted:
+        parts = list(dict.fromkeys(stage.part for stage in stages))
+        hint = "".join(f" Did you mean {name}?" for name in difflib.get_close_matches(target, parts, 1))
+        raise UserError(f"There is no stage {target}.{hint} The stages are {', '.join(parts)}.")
+    return [stage for stage in stages if stage.name in wanted]
+
+
+def out_of_date(stages: list[Stage]) -> dict[str, str]:
+    """The stages that will or may run, each with its reason."""
+    with repository() as repo:
+        status = repo.status([stage.name for stage in stages])
+    reasons = {}
+    for stage in stages:
+        if stage.name in status:
+            reasons[stage.name] = _reason(status[stage.name])
+        elif earlier := [name for name in reasons if name in stage.needs]:
+            reasons[stage.name] = f"if {earlier[-1]} gives a new result"
+    return reasons
+
+
+def record_data_version() -> None:
+    """`dvc repro -s` would leave data.dvc stale."""
+    with repository() as repo:
+        if not workspace.DATA_VERSION.exists() or repo.status(str(workspace.DATA_VERSION)):
+            repo.add(str(workspace.DATA))
+
+
+def _reason(changes: list[object]) -> str:
+    names = []
+    for change in changes:
+        if isinstance(change, dict):
+            for path, state in (entry for group in change.values() for entry in group.items()):
+                names += [f"{key} in {path}" for key in state] if isinstance(state, dict) else [f"{path} ({state})"]
+        else:
+            names.append(str(change))
+    return ", ".join(names)

@@ -1,0 +1,101 @@
+"""Makes the working directory a workspace, and readies it for a run."""
+
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from dvc.repo import Repo
+from filelock import FileLock, Timeout
+
+from anialign import workspace
+from anialign.environment import apply_defaults
+from anialign.errors import UserError
+from anialign.files import write_text
+from anialign.flows.graph import record_data_version, repository
+from anialign.settings import Settings, write_settings
+from anialign.tasks.code import code_hashes
+
+GIT_IGNORES = "/.work/\n/artifacts/\n/code.yaml\n/data\n/mlflow.db*\n/mlruns/\n/reports/\n/samples/\n"
+DVC_IGNORES = "__pycache__\n/.venv\n/mlruns\n/samples\n/.work/*\n!/.work/source\n"
+
+
+def create_workspace(settings: Settings) -> None:
+    """Adds whatever a workspace lacks. Nothing that is there is replaced."""
+    write_settings(workspace.PARAMS, settings)
+    if not workspace.GRAPH.exists():
+        shutil.copyfile(workspace.PACKAGE / "pipeline.yaml", workspace.GRAPH)
+    for name, text in ((".gitignore", GIT_IGNORES), (".dvcignore", DVC_IGNORES)):
+        if not Path(name).exists():
+            write_text(Path(name), text)
+    if not Path(".dvc").exists():
+        Repo.init(no_scm=not Path(".git").exists()).close()
+        with repository() as repo, repo.config.edit() as config:
+            config["core"].update(analytics=False, check_update=False)
+    workspace.DATA.mkdir(exist_ok=True)
+    prepare_run(settings)
+
+
+def refuse_foreign_project() -> None:
+    if workspace.GRAPH.exists() and not workspace.is_workspace():
+        raise UserError(f"{workspace.GRAPH.resolve()} belongs to another project. Choose another folder.")
+
+
+def prepare_run(settings: Settings) -> None:
+    """Writes the settings, and brings up to date what DVC compares the last run with."""
+    hashes = code_hashes(settings)
+    if not workspace.DATA.is_dir():
+        raise UserError(f"There is no {workspace.DATA}/. Fetch it with `dvc pull`, or add tables: `anialign init .`.")
+    write_settings(workspace.PARAMS, settings)
+    write_text(workspace.CODE_HASHES, hashes)
+    _link_source()
+    record_data_version()
+
+
+@contextmanager
+def exclusive_run() -> Iterator[None]:
+    """The system releases this lock when its holder dies, so it is never stale. One process may nest it."""
+    lock = FileLock((workspace.WORK / "run.lock").resolve(), is_singleton=True)
+    try:
+        lock.acquire(blocking=False)
+    except Timeout as error:
+        raise UserError(f"{Path.cwd()}: another run is using this workspace. Wait for it, or stop it.") from error
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+@contextmanager
+def restored_afterwards() -> Iterator[None]:
+    """For a dry run: DVC can only compare with files, so `prepare_run` writes them and this puts them back."""
+    paths = workspace.PARAMS, workspace.CODE_HASHES, workspace.DATA_VERSION
+    before = {path: path.read_bytes().decode() for path in paths if path.exists()}
+    try:
+        yield
+    finally:
+        for path, text in before.items():
+            write_text(path, text)
+
+
+def _link_source() -> None:
+    """DVC watches the installed code through these links. It does not look under a link within a link."""
+    for name in ("anialign", "models", "tasks"):
+        link = workspace.WORK / "source" / name
+        target = (workspace.PACKAGE if name == "anialign" else workspace.PACKAGE / name).resolve()
+        if not link.is_symlink() or link.readlink() != target:
+            link.parent.mkdir(parents=True, exist_ok=True)
+            link.unlink(missing_ok=True)
+            link.symlink_to(target, target_is_directory=True)
+
+
+def configure_prefect() -> None:
+    """Call before Prefect is imported: it reads its settings then."""
+    defaults = {
+        "PREFECT_HOME": str((workspace.WORK / "prefect").resolve()),
+        "PREFECT_SERVER_ALLOW_EPHEMERAL_MODE": "true",
+        # The first start builds the database, which a busy machine does not finish in the default 20 s.
+        "PREFECT_SERVER_EPHEMERAL_STARTUP_TIMEOUT_SECONDS": "180",
+        "PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL": "CRITICAL",
+    }
+    apply_defaults(defaults)

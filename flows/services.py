@@ -1,0 +1,139 @@
+"""`anialign up`: Prefect's server and workers and MLflow's server, on loopback, until interrupted."""
+
+import os
+import signal
+import socket
+import subprocess
+import sys
+import time
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
+from functools import partial
+from pathlib import Path
+from urllib.request import ProxyHandler, build_opener
+
+from anialign import workspace
+from anialign.errors import RunError, UserError
+from anialign.flows.preparation import configure_prefect
+from anialign.flows.processes import stop_trees
+from anialign.progress import say
+from anialign.settings import read_settings
+
+HOST = "127.0.0.1"
+LOGS = workspace.WORK / "logs"
+START_SECONDS = 300
+
+
+class Services(ExitStack):
+    """Child processes, stopped in reverse order so that a run can still report to the server as it ends."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.running: dict[str, subprocess.Popen[bytes]] = {}
+
+    def start(self, name: str, *arguments: str, **environment: str) -> None:
+        LOGS.mkdir(parents=True, exist_ok=True)
+        self.running[name] = subprocess.Popen(
+            [sys.executable, "-m", *arguments],
+            stdin=subprocess.DEVNULL,
+            stdout=self.enter_context((LOGS / f"{name}.log").open("wb")),
+            stderr=subprocess.STDOUT,
+            env=workspace.command_environment() | environment,
+            start_new_session=True,
+        )
+        self.callback(stop_trees, [self.running[name]])
+
+    def check(self) -> None:
+        for name, process in self.running.items():
+            if process.poll() is not None:
+                raise RunError(f"{name} stopped with exit status {process.returncode}. See {LOGS / name}.log.")
+
+    def wait_until(self, ready: Callable[[], bool]) -> None:
+        deadline = time.monotonic() + START_SECONDS
+        while not ready():
+            self.check()
+            if time.monotonic() > deadline:
+                raise RunError(f"The servers did not answer within {START_SECONDS} s. See {LOGS}/.")
+            time.sleep(0.5)
+
+
+def serve(prefect_port: int, mlflow_port: int) -> None:
+    """A server that the environment already names is used, and not started."""
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        signal.signal(number, _interrupt)
+    configure_prefect()
+    with suppress(KeyboardInterrupt), Services() as services:
+        say("Starting Prefect and MLflow…")
+        addresses = {
+            "Prefect": os.environ.get("PREFECT_API_URL") or _start_prefect(services, prefect_port),
+            "MLflow": os.environ.get("MLFLOW_TRACKING_URI") or _start_mlflow(services, mlflow_port),
+        }
+        for name, address in (("prefect", addresses["Prefect"] + "/api"), ("mlflow", addresses["MLflow"])):
+            if name in services.running:
+                services.wait_until(partial(_answers, f"{address}/health"))
+        # Only now: importing Prefect fixes the address that it talks to.
+        from anialign.flows.deployments import POOLS, create_pools, deploy
+
+        create_pools()
+        for pool in POOLS:
+            services.start(f"{pool}-worker", "prefect", "worker", "start", "--pool", pool, "--limit", "1")
+        deployed = read_settings(workspace.PARAMS)
+        deploy(deployed)
+        for name, address in addresses.items():
+            print(f"{name}: {address}", flush=True)
+        say("Ctrl-C stops them all.")
+        while True:
+            time.sleep(1)
+            services.check()
+            # The forms follow params.yaml. A file that is being edited is left for a run to complain about.
+            with suppress(UserError):
+                if (settings := read_settings(workspace.PARAMS)) != deployed:
+                    deploy(deployed := settings)
+
+
+def _interrupt(*_: object) -> None:
+    # A second Ctrl-C must not cut the stopping short and leave servers behind.
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    raise KeyboardInterrupt
+
+
+def _start_prefect(services: Services, port: int) -> str:
+    address = _claim(port, "--prefect-port")
+    os.environ["PREFECT_API_URL"] = f"{address}/api"
+    services.start(
+        "prefect",
+        *("prefect", "server", "start", "--host", HOST, "--port", str(port)),
+        # By default any web page that the user opens could call the API, and so start processes here.
+        PREFECT_SERVER_CORS_ALLOWED_ORIGINS=address,
+        PREFECT_SERVER_UI_API_URL="/api",
+        PREFECT_SERVER_UI_STATIC_DIRECTORY=str(Path(os.environ["PREFECT_HOME"]) / "ui"),
+    )
+    return address
+
+
+def _start_mlflow(services: Services, port: int) -> str:
+    address = _claim(port, "--mlflow-port")
+    services.start(
+        "mlflow",
+        *("mlflow", "server", "--host", HOST, "--port", str(port), "--workers", "1", "--no-serve-artifacts"),
+        *("--backend-store-uri", workspace.tracking_uri()),
+        # Its job queue serves features that are not used here, and starts a process for each.
+        MLFLOW_SERVER_ENABLE_JOB_EXECUTION="false",
+    )
+    return address
+
+
+def _claim(port: int, option: str) -> str:
+    try:
+        socket.create_server((HOST, port)).close()
+    except OSError as error:
+        raise UserError(
+            f"Port {port} cannot be used ({os.strerror(error.errno or 0)}). Set another with {option}."
+        ) from error
+    return f"http://{HOST}:{port}"
+
+
+def _answers(url: str) -> bool:
+    with suppress(OSError), build_opener(ProxyHandler({})).open(url, timeout=5):
+        return True
+    return False

@@ -1,0 +1,1 @@
+"""The maths. Knows nothing of Prefect, DVC or MLflow."""

@@ -1,0 +1,35 @@
+"""Chooses the pair that each group of candidates teaches with."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from statistics import fmean
+
+# Mean optical flow, in frame sides per frame, below which a clip is frozen whatever its group does.
+FROZEN = 1e-4
+NO_MOTION = "no candidate moves"
+STILL_BEST = "the best candidate moves too little, and no other leads by the minimum gap"
+SMALL_GAP = "best and worst are closer than the minimum gap"
+
+
+@dataclass(frozen=True)
+class Scored:
+    latents: str
+    reward: float
+    flow: float
+
+
+def mine_pair(group: Sequence[Scored], min_gap: float, motion_floor: float) -> tuple[Scored, Scored] | str:
+    """The best candidate that moves enough, against the worst; or why there is no such pair."""
+    ranked = sorted(group, key=lambda candidate: (candidate.reward, candidate.latents))
+    floor = max(motion_floor * fmean(candidate.flow for candidate in ranked), FROZEN)
+    moving = [candidate for candidate in ranked if candidate.flow >= floor - 1e-12]
+    if not moving:
+        return NO_MOTION
+    loser = ranked[0]
+
+    def leads(candidate: Scored) -> bool:
+        return candidate.reward > loser.reward and candidate.reward - loser.reward >= min_gap
+
+    if leads(moving[-1]):
+        return moving[-1], loser
+    return STILL_BEST if leads(ranked[-1]) else SMALL_GAP

@@ -1,0 +1,1 @@
+"""AnimeReward: six scores for a clip, each a training-free measure plus a head learned from ratings."""

@@ -1,0 +1,70 @@
+"""The whole reward: backbones, six heads and their weights, stored as one folder."""
+
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+
+from anialign.dimensions import DIMENSIONS
+from anialign.errors import UserError
+from anialign.formats import read_manifest, write_manifest
+from anialign.models.reward.dimensions import WEIGH
+from anialign.models.reward.evidence import Observation
+from anialign.models.reward.head import EvidenceTable, Head, scores
+from anialign.models.reward.observer import Observer
+from anialign.models.reward.presets import PRESETS, Backbones
+
+UNREADABLE_PROMPT = "the text model cannot read the prompt's language, so text_consistency is left empty"
+
+
+@dataclass(frozen=True)
+class Judgement:
+    scores: dict[str, float | None]
+    """The six dimensions and `reward`. None where a dimension cannot apply."""
+    size: dict[str, int]
+    notes: list[str]
+
+
+@dataclass
+class RewardModel:
+    backbones: Backbones
+    heads: dict[str, Head] = field(default_factory=dict)
+    weights: dict[str, float] = field(default_factory=lambda: dict.fromkeys(DIMENSIONS, 1.0))
+    ratings: str = "none"
+    """Who gave the ratings behind the heads: `people`, `simulated` or `none`."""
+    weight_digests: dict[str, str] = field(default_factory=dict)
+    """The backbones' weights that the heads were trained on."""
+
+    def __post_init__(self) -> None:
+        self.observer = Observer(self.backbones)
+
+    @classmethod
+    def untrained(cls, preset: str) -> "RewardModel":
+        return cls(PRESETS[preset])
+
+    @classmethod
+    def from_folder(cls, folder: Path) -> "RewardModel":
+        manifest = read_manifest(folder, "reward")
+        heads = {name: Head.load(folder / f"{name}.safetensors") for name in manifest.pop("heads")}
+        return cls(Backbones(**manifest.pop("backbones")), heads, **manifest)
+
+    def save(self, folder: Path) -> None:
+        write_manifest(folder, "reward", asdict(self) | {"heads": list(self.heads)})
+        for name, head in self.heads.items():
+            head.save(folder / f"{name}.safetensors")
+
+    def judge(self, clip: Path, prompt: str, image: Path | None) -> Judgement:
+        for model, trained_on in self.weight_digests.items():
+            if self.observer.weight_digests[model] != trained_on:
+                raise UserError(f"{model}: its weights have changed since this reward was trained. Train it again.")
+        seen = self.observer.observe(clip, prompt, image)
+        size = dict(zip(("frames", "width", "height"), seen.clip["size"].tolist(), strict=True))
+        notes = [UNREADABLE_PROMPT] if seen.prompt and not seen.prompt["readable"] else []
+        return Judgement(self.scores(seen), size, notes)
+
+    def scores(self, seen: Observation) -> dict[str, float | None]:
+        found = {
+            name: float(scores(self.heads.get(name), EvidenceTable.of([evidence]))[0])
+            for name in DIMENSIONS
+            if (evidence := WEIGH[name](seen))
+        }
+        total = sum(self.weights[name] * score for name, score in found.items())
+        return {**dict.fromkeys(DIMENSIONS), **found, "reward": total / sum(self.weights[name] for name in found)}

@@ -1,0 +1,138 @@
+"""The pretrained networks behind the reward. Pictures go in as uint8 RGB; unit vectors come out."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.functional import normalize
+
+from anialign.models.hub import model_folder
+from anialign.models.reward.characters import Patches
+from anialign.models.reward.footage import resized, scaled_to_area
+
+DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
+# Without native support, bf16 is slower than fp32.
+FAST_BF16 = torch.cuda.is_bf16_supported() if DEVICE.type == "cuda" else torch.cpu._is_avx512_bf16_supported()
+DTYPE = torch.bfloat16 if FAST_BF16 else torch.float32
+SMALLEST_MULTILINGUAL_VOCABULARY = 100_000
+IMAGENET = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
+
+
+class PatchNetwork:
+    def __init__(self, reference: str, side: int) -> None:
+        from transformers import Dinov2Model
+
+        self.side = side
+        self.model = _ready(Dinov2Model.from_pretrained(model_folder(reference), attn_implementation="eager"))
+
+    @torch.inference_mode()
+    def __call__(self, images: Sequence[np.ndarray]) -> list[Patches]:
+        """The pictures share one shape."""
+        patch = self.model.config.patch_size
+        scaled = [scaled_to_area(image, self.side, patch) for image in images]
+        grid = scaled[0].shape[0] // patch, scaled[0].shape[1] // patch
+        output = self.model(_batch(scaled, *IMAGENET), output_attentions=True)
+        tokens = _unit(output.last_hidden_state)
+        attention = output.attentions[-1][:, :, 0, 1:].float().mean(dim=1).cpu().numpy()
+        return [
+            Patches(pixels, own[0], own[1:].reshape(*grid, -1), looks.reshape(grid))
+            for pixels, own, looks in zip(scaled, tokens, attention, strict=True)
+        ]
+
+
+class ImageTextNetwork:
+    def __init__(self, reference: str) -> None:
+        import open_clip
+
+        name = f"local-dir:{model_folder(reference)}"
+        self.model = _ready(open_clip.create_model(name))
+        self.tokenizer = open_clip.get_tokenizer(name)
+        self.trunk = self.model.visual.trunk
+        self.grid = self.trunk.patch_embed.grid_size[0]
+
+    @torch.inference_mode()
+    def images(self, images: Sequence[np.ndarray], grid: int | None = None) -> np.ndarray:
+        """`grid` patches a side, where fewer than the network's own save time."""
+        return _unit(self.trunk.attn_pool(self._tokens(images, grid or self.grid)))
+
+    @torch.inference_mode()
+    def regions(self, image: np.ndarray, focus: np.ndarray) -> np.ndarray:
+        """An embedding for each row of `focus`: the pooling head, with those logits added over its patches."""
+        pool, tokens = self.trunk.attn_pool, self._tokens([image], self.grid)[0]
+        keys, values = pool.kv(tokens).view(len(tokens), 2, pool.num_heads, -1).unbind(1)
+        own = (keys * pool.q(pool.latent).view(pool.num_heads, -1)).sum(dim=-1) * pool.scale
+        weights = (torch.from_numpy(focus).to(DEVICE)[..., None] + own / 2).softmax(dim=1).to(DTYPE)
+        pooled = pool.proj(torch.einsum("rph,phd->rhd", weights, values).flatten(1))
+        return _unit(pooled + pool.mlp(pool.norm(pooled)))
+
+    def _tokens(self, images: Sequence[np.ndarray], grid: int) -> Tensor:
+        config, side = self.model.visual.preprocess_cfg, grid * self.trunk.patch_embed.patch_size[0]
+        pixels = _batch([resized(image, side, side) for image in images], config["mean"], config["std"])
+        # SigLIP's position table does not survive interpolation, but does survive leaving rows out.
+        kept = torch.linspace(0, self.grid - 1, grid).round().long()
+        positions = self.trunk.pos_embed.view(self.grid, self.grid, -1)[kept][:, kept].flatten(0, 1)
+        patches = self.trunk.patch_embed.proj(pixels).flatten(2).transpose(1, 2)
+        return self.trunk.norm(self.trunk.blocks(patches + positions))
+
+    @torch.inference_mode()
+    def text(self, text: str) -> np.ndarray:
+        pieces = _pieces(text, self.tokenizer.tokenizer, self.tokenizer.context_length)
+        return _unit(normalize(self.model.encode_text(self.tokenizer(pieces).to(DEVICE)).float()).mean(dim=0))
+
+    def can_read(self, text: str) -> bool:
+        """Whether the vocabulary has words or parts of words for most of the text's letters."""
+        tokenizer, cleaned = self.tokenizer.tokenizer, self.tokenizer.clean_fn(text)
+        encoding = tokenizer(cleaned, add_special_tokens=False, return_offsets_mapping=True)
+        spans = zip(encoding.input_ids, encoding.offset_mapping, strict=True)
+        pieces = [cleaned[start:end].strip() for token, (start, end) in spans if token != tokenizer.unk_token_id]
+        # An English vocabulary can spell Russian, a letter or two at a time, and understands none of it.
+        spells = len(tokenizer) < SMALLEST_MULTILINGUAL_VOCABULARY
+        known = "".join(piece for piece in pieces if piece.isascii() or not spells)
+        return sum(map(str.isalpha, known)) > 0.7 * sum(map(str.isalpha, cleaned))
+
+
+class VideoTextNetwork:
+    def __init__(self, reference: str) -> None:
+        from transformers import AutoTokenizer, XCLIPModel
+
+        self.model = _ready(XCLIPModel.from_pretrained(model_folder(reference)))
+        self.tokenizer = AutoTokenizer.from_pretrained(model_folder(reference))
+
+    @torch.inference_mode()
+    def video(self, keys: Sequence[np.ndarray]) -> np.ndarray:
+        config = self.model.config.vision_config
+        chosen = np.linspace(0, len(keys) - 1, config.num_frames).round().astype(int)
+        frames = [resized(keys[index], config.image_size, config.image_size) for index in chosen]
+        return _unit(self.model.get_video_features(_batch(frames, *IMAGENET)[None]).pooler_output[0])
+
+    @torch.inference_mode()
+    def text(self, text: str) -> np.ndarray:
+        limit = self.model.config.text_config.max_position_embeddings
+        pieces = _pieces(text, self.tokenizer, limit)
+        tokens = self.tokenizer(pieces, padding=True, truncation=True, max_length=limit, return_tensors="pt")
+        return _unit(normalize(self.model.get_text_features(**tokens.to(DEVICE)).pooler_output.float()).mean(dim=0))
+
+
+def _pieces(text: str, tokenizer: Any, limit: int) -> list[str]:
+    """Cuts a long text into even runs of words that each fit the network, so that all of it counts."""
+    words = text.split()
+    totals = np.cumsum([len(ids) for ids in tokenizer(words, add_special_tokens=False).input_ids])
+    count = math.ceil(totals[-1] / (0.85 * limit))
+    cuts = np.searchsorted(totals, np.linspace(0, totals[-1], count + 1)[1:-1])
+    return [" ".join(run) for run in np.split(np.array(words, object), cuts) if len(run)]
+
+
+def _ready(model: Any) -> Any:
+    return model.to(DEVICE, DTYPE).eval()
+
+
+def _batch(images: Sequence[np.ndarray], mean: Sequence[float], std: Sequence[float]) -> Tensor:
+    pixels = (torch.from_numpy(np.stack(images)) / 255 - torch.tensor(mean)) / torch.tensor(std)
+    return pixels.permute(0, 3, 1, 2).to(DEVICE, DTYPE)
+
+
+def _unit(vectors: Tensor) -> np.ndarray:
+    return normalize(vectors.float(), dim=-1).cpu().numpy()

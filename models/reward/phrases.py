@@ -1,0 +1,37 @@
+"""Texts that pictures, clips and prompts are held against."""
+
+PHRASES = {
+    "characters": (
+        "a cartoon character",
+        "an anime character",
+        "a person",
+        "a face",
+        "a girl",
+        "a boy",
+        "a cartoon animal",
+        "a robot",
+    ),
+    "scenery": (
+        "a background",
+        "an empty landscape",
+        "the sky",
+        "the ground",
+        "a wall",
+        "a building",
+        "trees and plants",
+        "water",
+        "text",
+        "a vehicle",
+        "furniture",
+        "a blank surface",
+        "the sun",
+    ),
+    "appealing": ("a beautiful, high quality picture", "a sharp, clear picture", "a well drawn, clean picture"),
+    "spoiled": ("an ugly, low quality picture", "a blurry, noisy picture", "a distorted, deformed picture"),
+    "moving": ("a character moves with large, lively movements", "running, jumping and fighting"),
+    "still": ("a character stands still and does not move", "a still picture"),
+    "right": ("moves right", "walks to the right"),
+    "left": ("moves left", "walks to the left"),
+    "down": ("moves down", "falls or sits down"),
+    "up": ("moves up", "jumps or flies up"),
+}

@@ -1,0 +1,34 @@
+"""What the pixels of one picture say: its sharpness, its grain and its colours."""
+
+import cv2
+import numpy as np
+
+
+def sharpness(image: np.ndarray) -> float:
+    """The strongest edges' slope at a fine scale over that at a coarse one. Grain is too weak to count."""
+    values = cv2.cvtColor(image, cv2.COLOR_RGB2GRAY).astype(np.float32)
+    fine, coarse = (_slope(cv2.GaussianBlur(values, (0, 0), sigma)) for sigma in (0.8, 3))
+    return float(np.quantile(fine, 0.99) / (np.quantile(coarse, 0.99) + 1))
+
+
+def grain(image: np.ndarray) -> float:
+    """Fine variation in the flatter parts of the picture, in levels out of 255."""
+    values = image.astype(np.float32)
+    fine = np.abs(values - cv2.blur(values, (3, 3))).mean(axis=-1)
+    return float(np.quantile(cv2.blur(fine, (7, 7)), 0.3))
+
+
+def lab(image: np.ndarray) -> np.ndarray:
+    return cv2.cvtColor(image.astype(np.float32) / 255, cv2.COLOR_RGB2Lab)
+
+
+def palette(image: np.ndarray) -> np.ndarray:
+    """The colours' quantiles along 13 directions. The distance between two is a sliced Wasserstein distance."""
+    directions = np.indices((3, 3, 3)).reshape(3, -1).T[:13] - 1.0
+    directions /= np.linalg.norm(directions, axis=1, keepdims=True)
+    colours = lab(cv2.resize(image, (48, 48), interpolation=cv2.INTER_AREA)).reshape(-1, 3)
+    return np.quantile(colours @ directions.T, np.linspace(0.02, 0.98, 25), axis=0).ravel().astype(np.float32)
+
+
+def _slope(values: np.ndarray) -> np.ndarray:
+    return cv2.magnitude(cv2.Sobel(values, -1, 1, 0), cv2.Sobel(values, -1, 0, 1))

@@ -1,0 +1,78 @@
+"""Stage: hash the source that each other stage imports, and the generator's weights where they are local."""
+
+import ast
+import json
+from functools import cache
+from pathlib import Path
+
+from anialign import workspace
+from anialign.cache import folder_digest
+from anialign.files import digest, file_digest, write_text
+from anialign.models.generator.presets import local_folder, sampler_for
+from anialign.models.hub import SUFFIXES
+from anialign.settings import Settings
+
+STAGES = (
+    "validate",
+    "features",
+    "train_reward",
+    "reward",
+    "generate",
+    "score",
+    "mine",
+    "finetune",
+    "evaluate",
+    "register",
+)
+# They decide no stage's result: settings reach DVC through params.yaml.
+UNHASHED = {"anialign.progress", "anialign.settings", "anialign.tasks.tracking"}
+
+
+def run(settings: Settings) -> None:
+    write_text(workspace.CODE_HASHES, code_hashes(settings))
+
+
+def code_hashes(settings: Settings) -> str:
+    roots = {stage: [f"anialign.tasks.{stage}"] for stage in STAGES}
+    if settings.evaluate.truth:
+        roots["evaluate"].append(settings.evaluate.truth.partition(":")[0])
+    hashes = {stage: digest([_read(name)[0] for name in imported_by(names)]) for stage, names in roots.items()}
+    model = sampler_for(settings.generator).model
+    folder = local_folder(model)
+    hashes["generator_weights"] = folder_digest(folder, SUFFIXES) if folder else model
+    return "".join(f"{name}: {json.dumps(value)}\n" for name, value in hashes.items())
+
+
+def imported_by(roots: list[str]) -> list[str]:
+    """The project's modules that these import, however indirectly, and themselves."""
+    found: set[str] = set()
+    waiting = list(roots)
+    while waiting:
+        name = waiting.pop()
+        if name not in found and name not in UNHASHED and _source_file(name):
+            found.add(name)
+            waiting += _read(name)[1]
+    return sorted(found)
+
+
+def _source_file(module: str) -> Path | None:
+    package, *parts = module.split(".")
+    stem = workspace.PACKAGE.joinpath(*parts)
+    files = (stem / "__init__.py", stem.with_name(f"{stem.name}.py"))
+    return next((path for path in files if package == "anialign" and parts and path.is_file()), None)
+
+
+@cache
+def _read(module: str) -> tuple[str, list[str]]:
+    """A module's hash, which comments and layout do not change, and what it imports."""
+    path = _source_file(module)
+    assert path is not None
+    tree = ast.parse(path.read_bytes())
+    imports = []
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Import):
+            imports += [alias.name for alias in node.names]
+        elif isinstance(node, ast.ImportFrom) and node.module:
+            imports += [node.module, *(f"{node.module}.{alias.name}" for alias in node.names)]
+    templates = [file_digest(template) for template in sorted(path.parent.glob("templates/*"))]
+    return digest(ast.unparse(tree), templates), imports

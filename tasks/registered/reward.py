@@ -1,0 +1,23 @@
+"""`anime-reward`: takes a table of `clip` and, optionally, `prompt` and `image`; gives the scores table."""
+
+from typing import Any
+
+import pandas as pd
+from mlflow.models import set_model
+from mlflow.pyfunc import PythonModel
+
+from anialign.api import Reward
+
+
+class RegisteredReward(PythonModel):
+    _skip_type_hint_validation = True
+
+    def load_context(self, context: Any) -> None:
+        self.reward = Reward.load(context.artifacts["reward"])
+
+    def predict(self, context: Any, model_input: Any, params: Any = None) -> pd.DataFrame:
+        rows = pd.DataFrame(model_input)
+        return self.reward.score(rows["clip"], rows.get("prompt"), rows.get("image"))
+
+
+set_model(RegisteredReward())
