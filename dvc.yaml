@@ -5,7 +5,7 @@ stages:
   code:
     cmd: anialign stage code
     deps: [.work/source/anialign, .work/source/models, .work/source/tasks]
-    params: [generator.model, evaluate.truth]
+    params: [generator.model, reward.roles, evaluate.truth]
     outs:
       - code.yaml: {cache: false}
     meta: {pool: cpu}
@@ -21,8 +21,8 @@ stages:
 
   features:
     cmd: anialign stage features
-    deps: [artifacts/dataset/clips.json]
-    params: [reward.backbones, code.yaml: [features]]
+    deps: [artifacts/dataset/clips.json, artifacts/dataset/characters.json]
+    params: [reward.backbones, reward.roles, code.yaml: [features, backbone_weights]]
     outs: [artifacts/features]
     meta: {pool: gpu}
 
@@ -32,7 +32,7 @@ stages:
       cmd: anialign stage train_reward ${item}
       deps:
         - artifacts/dataset/clips.json
-        - artifacts/dataset/ratings/${item}.json
+        - artifacts/dataset/${item}
         - artifacts/features/${item}.safetensors
       params: [code.yaml: [train_reward]]
       outs:
@@ -41,12 +41,16 @@ stages:
 
   reward:
     cmd: anialign stage reward
-    deps: [artifacts/heads, artifacts/features/backbones.json]
-    params: [reward.weights, ratings.simulated, code.yaml: [reward]]
+    deps:
+      - artifacts/dataset/clips.json
+      - artifacts/dataset/characters.json
+      - artifacts/features/backbones.json
+      - artifacts/heads
+    params: [reward.weights, reward.probe_clips, ratings.simulated, code.yaml: [reward]]
     outs: [artifacts/reward]
     metrics:
       - reports/reward.json: {cache: false}
-    meta: {pool: cpu}
+    meta: {pool: gpu}
 
   generate:
     cmd: anialign stage generate

@@ -1,7 +1,9 @@
 """The Python interface: `Reward.load(ref).score(clips, prompts, images)`."""
 
+import os
 import warnings
 from collections.abc import Iterable
+from dataclasses import replace
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -13,6 +15,7 @@ from anialign.errors import BadMedia, UserError
 from anialign.models.reward.model import RewardModel
 from anialign.models.reward.presets import PRESETS
 from anialign.progress import track
+from anialign.settings import RewardSettings
 
 File = str | PathLike[str]
 SCORES = (*DIMENSIONS, "reward")
@@ -26,19 +29,18 @@ class Reward:
         self.model = model
 
     @classmethod
-    def load(cls, ref: File = "standard") -> "Reward":
-        """`ref` is a reward folder, an MLflow URI, or a backbone preset (its training-free measures alone)."""
-        if str(ref).startswith(("models:/", "runs:/")):
-            from mlflow.exceptions import MlflowException
-            from mlflow.pyfunc import load_model
+    def load(cls, ref: File = "standard", characters: File | None = None) -> "Reward":
+        """`ref` is a reward folder, an MLflow URI, or a backbone preset (its training-free measures alone).
 
-            try:
-                return load_model(str(ref)).unwrap_python_model().reward
-            except MlflowException as error:
-                raise UserError(f"{ref}: {error.message}. Run in the workspace, or set MLFLOW_TRACKING_URI.") from error
-        if ref in PRESETS:
-            return cls(RewardModel.untrained(str(ref)))
-        return cls(RewardModel.from_folder(Path(ref)))
+        `characters` is a folder of reference pictures, in place of any that the reward came with.
+        """
+        if str(ref).startswith(("models:/", "runs:/")):
+            model = _registered(str(ref))
+        elif ref in PRESETS:
+            model = RewardModel.untrained(RewardSettings.model_validate({"backbones": ref}))
+        else:
+            model = RewardModel.from_folder(Path(ref))
+        return cls(replace(model, cast=Path(characters)) if characters else model)
 
     def score(
         self,
@@ -66,6 +68,23 @@ class Reward:
         for note in judgement.notes:
             warnings.warn(f"{clip}: {note}", stacklevel=4)
         return {"clip": str(clip), **judgement.scores, **judgement.size, "error": ""}
+
+
+def _registered(uri: str) -> RewardModel:
+    from mlflow import is_tracking_uri_set
+    from mlflow.exceptions import MlflowException
+    from mlflow.pyfunc import load_model
+
+    # Asked for a database that is not there, MLflow would make an empty one.
+    if not (os.environ.get("MLFLOW_TRACKING_URI") or is_tracking_uri_set() or Path("mlflow.db").exists()):
+        raise UserError(f"{uri}: there is no registry here. Run in the workspace, or set MLFLOW_TRACKING_URI.")
+    try:
+        loaded = load_model(uri).unwrap_python_model()
+    except MlflowException as error:
+        raise UserError(f"{uri}: {error.message}") from error
+    if not hasattr(loaded, "reward"):
+        raise UserError(f"{uri}: it is not a reward. Name a version of anime-reward.")
+    return loaded.reward.model
 
 
 def _each(given: Any, count: int, name: str) -> list[Any]:

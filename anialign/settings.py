@@ -53,11 +53,30 @@ class Weights(Section):
         return self
 
 
+class Roles(Section):
+    patches: str | None = None
+    """A DINOv2 model, for the features of each patch of a frame."""
+    image_text: str | None = None
+    """A SigLIP model in open_clip's format."""
+    video_text: str | None = None
+    """An X-CLIP model."""
+    detector: str | None = None
+    """A GroundingDINO model that finds the characters. Without one, DINOv2 and SigLIP do."""
+    segmenter: str | None = None
+    """A SAM 2 model that outlines them."""
+    identity: str | None = None
+    """A BLIP model that compares each masked character with its reference."""
+
+
 class RewardSettings(Section):
-    backbones: Literal["small", "standard"] = "small"
-    """The pretrained networks that the reward looks through."""
+    backbones: Literal["small", "standard", "large"] = "small"
+    """The preset of pretrained networks that the reward looks through."""
+    roles: Roles = Roles()
+    """A hub id or folder in place of any of the preset's networks."""
     weights: Weights = Weights()
     """How much each dimension counts in `reward`."""
+    probe_clips: int = Field(6, ge=1, le=1000)
+    """Rated clips, held-out ones first, whose spoiled copies the trained reward is tried on."""
 
 
 class GeneratorSettings(Section):

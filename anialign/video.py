@@ -1,13 +1,15 @@
 """Reading clips with decord, and writing them with PyAV."""
 
-from collections.abc import Iterable, Iterator
+import sys
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from fractions import Fraction
+from functools import cache
 from pathlib import Path
+from typing import Any
 
 import cv2
-import decord
 import numpy as np
-from decord._ffi.base import DECORDError, DECORDLimitReachedError
 
 from anialign.errors import BadMedia
 from anialign.files import written_whole
@@ -19,7 +21,8 @@ class Video:
     """A clip that is decoded one frame at a time, so that memory does not grow with its length."""
 
     def __init__(self, path: Path) -> None:
-        decord.logging.set_level(decord.logging.QUIET)
+        decord = _decord()
+        self._failures = decord.DECORDError, decord.DECORDLimitReachedError
         self.path = path
         if not path.is_file():
             raise BadMedia(f"{path}: no such file.")
@@ -28,7 +31,7 @@ class Video:
         try:
             # Without a tolerance, decord silently repeats a good frame in place of each damaged one.
             self._reader = decord.VideoReader(str(path), num_threads=1, fault_tol=1e-9)
-        except (RuntimeError, AssertionError, DECORDError) as error:
+        except (RuntimeError, AssertionError, *self._failures) as error:
             raise BadMedia(f"{path}: no video can be read from it; it is cut short, or not a video.") from error
         if len(self) < 2:
             raise BadMedia(f"{path}: it has a single frame, so it is a picture and not a clip.")
@@ -43,9 +46,49 @@ class Video:
         for index in range(len(self)) if indices is None else indices:
             try:
                 frame = self._reader[int(index)]
-            except (DECORDError, DECORDLimitReachedError, StopIteration) as error:
+            except (StopIteration, *self._failures) as error:
                 raise BadMedia(f"{self.path}: frame {index} cannot be decoded; the file is damaged.") from error
             yield frame.asnumpy()
+
+
+@dataclass(frozen=True)
+class Reel:
+    """Frames in memory, read like a Video."""
+
+    pixels: Sequence[np.ndarray]
+    fps: float
+
+    @property
+    def height(self) -> int:
+        return self.pixels[0].shape[0]
+
+    @property
+    def width(self) -> int:
+        return self.pixels[0].shape[1]
+
+    def __len__(self) -> int:
+        return len(self.pixels)
+
+    def frames(self, indices: Iterable[int]) -> Iterator[np.ndarray]:
+        return (self.pixels[index] for index in indices)
+
+
+@cache
+def _decord() -> Any:
+    """On import, decord loads every library of the `nvidia` package for the whole process.
+
+    One of them, NVBLAS, then takes over torch's matrix products and crashes. So it must not find that package.
+    """
+    nvidia = sys.modules.get("nvidia")
+    sys.modules["nvidia"] = None  # type: ignore[assignment]
+    try:
+        import decord
+    finally:
+        del sys.modules["nvidia"]
+        if nvidia:
+            sys.modules["nvidia"] = nvidia
+    decord.logging.set_level(decord.logging.QUIET)
+    return decord
 
 
 def read_frames(path: Path) -> np.ndarray:
@@ -53,11 +96,11 @@ def read_frames(path: Path) -> np.ndarray:
     return np.stack(list(Video(path).frames()))
 
 
-def write_video(path: Path, frames: np.ndarray, fps: float) -> None:
+def write_video(path: Path, frames: np.ndarray, fps: float, crf: int = 12, preset: str = "medium") -> None:
     """H.264 that browsers play, close to lossless. The same frames give the same bytes on any processor."""
     import av
 
-    options = {"crf": "12", "x264-params": "cpu-independent=1:threads=1:colormatrix=smpte170m"}
+    options = {"crf": str(crf), "preset": preset, "x264-params": "cpu-independent=1:threads=1:colormatrix=smpte170m"}
     with written_whole(path) as partial, av.open(partial, "w", "mp4", {"fflags": "+bitexact"}) as container:
         stream = container.add_stream("libx264", Fraction(fps).limit_denominator(1001), options)
         stream.height, stream.width, stream.pix_fmt = *frames.shape[1:3], "yuv420p"

@@ -14,6 +14,8 @@ CODE_HASHES = Path("code.yaml")
 DATA = Path("data")
 DATA_VERSION = Path("data.dvc")
 RATINGS = DATA / "ratings.csv"
+VOTES = DATA / "votes.csv"
+CHARACTERS = DATA / "characters"
 PROMPTS = DATA / "prompts.csv"
 
 ARTIFACTS = Path("artifacts")

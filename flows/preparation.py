@@ -2,7 +2,7 @@
 
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, redirect_stdout
 from pathlib import Path
 
 from dvc.repo import Repo
@@ -29,7 +29,8 @@ def create_workspace(settings: Settings) -> None:
         if not Path(name).exists():
             write_text(Path(name), text)
     if not Path(".dvc").exists():
-        Repo.init(no_scm=not Path(".git").exists()).close()
+        with redirect_stdout(None):
+            Repo.init(no_scm=not Path(".git").exists()).close()
         with repository() as repo, repo.config.edit() as config:
             config["core"].update(analytics=False, check_update=False)
     workspace.DATA.mkdir(exist_ok=True)

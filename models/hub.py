@@ -2,6 +2,7 @@
 
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 from anialign.errors import UserError
 
@@ -20,3 +21,16 @@ def model_folder(reference: str) -> Path:
     except (OSError, ValueError) as error:
         cause = str(error).splitlines()[0]
         raise UserError(f"{reference}: not a folder, and it cannot be downloaded from the hub ({cause}).") from error
+
+
+def load_weights(architecture: Any, reference: str, **options: Any) -> Any:
+    """A transformers model. Left alone, transformers fills whatever a checkpoint lacks with random numbers."""
+    try:
+        model, loading = architecture.from_pretrained(
+            model_folder(reference), use_safetensors=True, output_loading_info=True, **options
+        )
+    except OSError as error:
+        raise UserError(f"{reference}: it cannot be loaded as a {architecture.__name__} ({error}).") from error
+    if missing := sorted(loading["missing_keys"]):
+        raise UserError(f"{reference}: it is not a {architecture.__name__}; it lacks weights such as {missing[0]}.")
+    return model

@@ -1,4 +1,4 @@
-"""Stage: hash the source that each other stage imports, and the generator's weights where they are local."""
+"""Stage: hash the source that each other stage imports, and any model weights that lie in a folder."""
 
 import ast
 import json
@@ -40,6 +40,8 @@ def code_hashes(settings: Settings) -> str:
     model = sampler_for(settings.generator).model
     folder = local_folder(model)
     hashes["generator_weights"] = folder_digest(folder, SUFFIXES) if folder else model
+    folders = [Path(role) for role in settings.reward.roles.model_dump().values() if role and Path(role).is_dir()]
+    hashes["backbone_weights"] = digest([folder_digest(folder, SUFFIXES) for folder in folders])
     return "".join(f"{name}: {json.dumps(value)}\n" for name, value in hashes.items())
 
 

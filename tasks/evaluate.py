@@ -49,6 +49,7 @@ def run(settings: Settings) -> None:
             "reasons": reasons,
             "simulated_ratings": reward.ratings == "simulated",
             "variants": variants,
+            "gapo_against": {name: _gains(measures["gapo"], measures[name]) for name in trained if name != "gapo"},
         }
         write_json(workspace.EVALUATION, evaluation)
         reports = read_json(workspace.REWARD_REPORT), read_json(workspace.MINING_REPORT)
@@ -94,12 +95,15 @@ def _sample_and_measure(
     return measures, gallery
 
 
+def _gains(variant: Measures, other: Measures) -> dict[str, Any]:
+    return {f"{name}_gain": comparison.gain(variant[name], other[name]) for name in ("reward", "truth")}
+
+
 def _compare(variant: Measures, baseline: Measures, adapter: dict[str, Any]) -> dict[str, Any]:
     return {
-        "reward_gain": comparison.gain(variant["reward"], baseline["reward"]),
+        **_gains(variant, baseline),
         "win_rate": comparison.win_rate(variant["reward"], baseline["reward"]),
         "motion_ratio": comparison.ratio(variant["flow"], baseline["flow"]),
-        "truth_gain": comparison.gain(variant["truth"], baseline["truth"]),
         "dimension_gains": {name: comparison.gain(variant[name], baseline[name]) for name in DIMENSIONS},
         **{key: adapter[key] for key in ("drift", "steps", "stopped")},
     }

@@ -8,7 +8,7 @@ from typing import Any
 
 from anialign import workspace
 from anialign.dataset.records import Prompt, read_split_prompts
-from anialign.files import written_whole
+from anialign.files import read_json, written_whole
 from anialign.formats import write_manifest
 from anialign.models.generator.presets import sampler_for
 from anialign.models.generator.store import SampleStore
@@ -27,6 +27,7 @@ def run(settings: Settings) -> None:
     used = {"generator": {"steps": sampler.steps, "guidance": sampler.guidance}}
     with tracked("generate", settings, used), written_whole(workspace.CANDIDATES) as folder:
         if train:
+            _warn_of_a_weak_reward()
             store = SampleStore(workspace.SAMPLES, sampler)
             manifest["groups"] = _groups(store, train, settings.seed, settings.generate.candidates, folder)
             manifest["held_out"] = _groups(store, validation[:MOST_HELD_OUT], settings.seed, 1, folder)
@@ -35,6 +36,13 @@ def run(settings: Settings) -> None:
             say(f"No candidates: {manifest['empty_because']}.")
         write_manifest(folder, "candidates", manifest)
         log_figures({"groups": len(train), "candidates": len(train) * settings.generate.candidates})
+
+
+def _warn_of_a_weak_reward() -> None:
+    """Not a dependency of the stage: candidates are the same whatever the reward."""
+    if workspace.REWARD_REPORT.exists():
+        for warning in read_json(workspace.REWARD_REPORT)["warnings"]:
+            say(f"Before sampling: {warning}")
 
 
 def _groups(store: SampleStore, prompts: Sequence[Prompt], seed: int, count: int, out: Path) -> list[dict[str, Any]]:

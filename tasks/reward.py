@@ -1,13 +1,21 @@
-"""Stage: bundle the six heads into one reward, and report what stands behind each."""
+"""Stage: bundle the six heads into one reward, try to fool it, and report what stands behind each dimension."""
+
+from collections.abc import Sequence
+from typing import Any
 
 from anialign import workspace
+from anialign.dataset.records import RatedClip, read_clips
 from anialign.dimensions import DIMENSIONS
 from anialign.files import read_json, write_json, written_whole
+from anialign.models.reward.assessment import warnings_about
 from anialign.models.reward.head import Head
 from anialign.models.reward.model import RewardModel
 from anialign.models.reward.presets import Backbones
+from anialign.models.reward.probes import run_probes
 from anialign.progress import say
+from anialign.report.summary import reward_summary
 from anialign.settings import Settings
+from anialign.tasks.features import subject_of, workspace_cast
 
 
 def run(settings: Settings) -> None:
@@ -21,11 +29,23 @@ def run(settings: Settings) -> None:
         settings.reward.weights.model_dump(),
         ratings,
         features["weight_digests"],
+        workspace_cast(),
     )
+    report = {
+        "ratings": ratings,
+        "warnings": warnings_about(results),
+        "dimensions": results,
+        "probes": _probe(model, read_clips(workspace.DATASET), settings.reward.probe_clips),
+    }
     with written_whole(workspace.REWARD) as folder:
         model.save(folder)
-    write_json(workspace.REWARD_REPORT, {"ratings": ratings, "dimensions": results})
-    for name, result in results.items():
-        basis = f"training-free measure ({result['why']})" if result["why"] else f"ratings ({ratings})"
-        agreement = "" if result["spearman"] is None else f"; held-out Spearman {result['spearman']:.2f}"
-        say(f"{name}: {basis}{agreement}")
+    write_json(workspace.REWARD_REPORT, report)
+    say(reward_summary(report))
+
+
+def _probe(model: RewardModel, clips: Sequence[RatedClip], count: int) -> dict[str, Any]:
+    """One clip from each source, held-out sources first. Ordered by content, which knows nothing of quality."""
+    by_source: dict[str, RatedClip] = {}
+    for clip in sorted(clips, key=lambda clip: (clip.split != "test", clip.content)):
+        by_source.setdefault(clip.source, clip)
+    return run_probes(model, [subject_of(clip) for clip in by_source.values()][:count])

@@ -1,32 +1,45 @@
 """Stage: fit one dimension's head on the training clips, and measure it on the held-out ones."""
 
+from collections.abc import Sequence
+from typing import Any
+
 import numpy as np
 from safetensors.numpy import load_file
 
 from anialign import workspace
-from anialign.dataset.records import read_clips, read_ratings
+from anialign.dataset.records import RatedClip, Rating, Vote, read_clips, read_ratings, read_votes
 from anialign.files import write_json, written_whole
-from anialign.models.reward.agreement import consensus, pair_accuracy, spearman
-from anialign.models.reward.fitting import FEWEST_CLIPS, Examples, fit_head
-from anialign.models.reward.head import EvidenceTable, scores
+from anialign.models.reward.agreement import one_against_the_rest, over_sources, spearman
+from anialign.models.reward.assessment import assess
+from anialign.models.reward.feedback import Feedback, consensus
+from anialign.models.reward.fitting import FEWEST_JUDGEMENTS, fit_head
+from anialign.models.reward.gathering import Gathered
+from anialign.models.reward.head import scores
 from anialign.settings import Settings
 from anialign.tasks.tracking import log_figures, tracked
 
+MOST_WRONG = 5
+
 
 def run(settings: Settings, dimension: str) -> None:
-    training, test = _examples(dimension, held_out=False), _examples(dimension, held_out=True)
-    head = fit_head(training)
-    rated = int((~training.mismatched).sum())
-    accuracy, pairs = pair_accuracy(scores(head, test.evidence), test.target, test.source)
+    clips = read_clips(workspace.DATASET)
+    ratings, votes = read_ratings(workspace.DATASET, dimension), read_votes(workspace.DATASET, dimension)
+    gathered = Gathered.from_arrays(load_file(workspace.FEATURES / f"{dimension}.safetensors"))
+    (training, training_clips), (test, test_clips) = (
+        _feedback(gathered, clips, ratings, votes, held_out) for held_out in (False, True)
+    )
+    head = fit_head(training, gathered.mismatched)
+    predicted = scores(head, test.evidence)
+    generators = np.array([clip.generator for clip in test_clips], str)
     results = {
         "basis": "ratings" if head else "training-free measure",
-        "why": None if head else _why_no_head(rated),
-        "training_clips": rated,
-        "test_clips": len(test.target),
-        "spearman": spearman(scores(head, test.evidence), test.target),
-        "pair_accuracy": accuracy,
-        "pairs": pairs,
-        "measure_spearman": spearman(scores(None, test.evidence), test.target),
+        "why": None if head else _why_no_head(training.judgements),
+        "training_clips": len(training_clips),
+        "test_clips": len(test_clips),
+        **assess(predicted, test, generators, _guess_by_generator(training, training_clips, generators)),
+        "spearman_of_measure_alone": spearman(scores(None, test.evidence)[test.rated], test.rating[test.rated]),
+        "rater_agreement": _rater_agreement(ratings, clips),
+        "most_wrong": _most_wrong(predicted, test, test_clips),
     }
     with written_whole(workspace.HEADS / dimension) as folder:
         write_json(folder / "results.json", results)
@@ -36,24 +49,50 @@ def run(settings: Settings, dimension: str) -> None:
         log_figures(results)
 
 
-def _examples(dimension: str, held_out: bool) -> Examples:
-    clips = read_clips(workspace.DATASET)
-    ratings = [
-        each for each in read_ratings(workspace.DATASET, dimension) if (clips[each.clip].split == "test") == held_out
-    ]
-    rated, means = consensus(
-        *(np.array([getattr(each, name) for each in ratings]) for name in ("clip", "rater", "value"))
+def _feedback(
+    gathered: Gathered, clips: Sequence[RatedClip], ratings: Sequence[Rating], votes: Sequence[Vote], held_out: bool
+) -> tuple[Feedback, list[RatedClip]]:
+    """One side of the split, and the clip behind each of its rows."""
+    usable = {number for number in gathered.clips.tolist() if (clips[number].split == "test") == held_out}
+    means = dict(zip(*consensus(*_columns([rating for rating in ratings if rating.clip in usable])), strict=True))
+    votes = [vote for vote in votes if {vote.left, vote.right} <= usable]
+    numbers = sorted({*means, *(side for vote in votes for side in (vote.left, vote.right))})
+    row = {number: place for place, number in enumerate(numbers)}
+    feedback = Feedback(
+        gathered.evidence[np.searchsorted(gathered.clips, numbers)],
+        np.array([clips[number].source for number in numbers], str),
+        np.array([means.get(number, np.nan) for number in numbers]),
+        np.array([(row[vote.left], row[vote.right], vote.outcome) for vote in votes], int).reshape(-1, 3),
     )
-    features = load_file(workspace.FEATURES / f"{dimension}.safetensors")
-    index = features.pop("index")
-    rows = np.isin(index[:, 0], rated)
-    numbers, mismatched = index[rows, 0], index[rows, 1].astype(bool)
-    target = np.where(mismatched, 0, means[np.searchsorted(rated, numbers)])
-    sources = np.array([clips[number].source for number in numbers])
-    return Examples(EvidenceTable(**features)[rows], target, sources, mismatched)
+    return feedback, [clips[number] for number in numbers]
 
 
-def _why_no_head(rated: int) -> str:
-    if rated < FEWEST_CLIPS:
-        return f"{rated} rated training clips, and {FEWEST_CLIPS} are needed" if rated else "no usable ratings"
-    return "no head beat it in cross-validation"
+def _columns(ratings: Sequence[Rating]) -> list[np.ndarray]:
+    return [np.array([getattr(rating, name) for rating in ratings]) for name in ("clip", "rater", "value")]
+
+
+def _guess_by_generator(training: Feedback, clips: Sequence[RatedClip], asked: np.ndarray) -> np.ndarray:
+    ratings, made_by = (
+        training.rating[training.rated],
+        np.array([clip.generator for clip in clips], str)[training.rated],
+    )
+    means = {name: ratings[made_by == name].mean() for name in set(made_by)}
+    return np.array([means.get(name, np.mean(list(means.values()) or [0])) for name in asked])
+
+
+def _rater_agreement(ratings: Sequence[Rating], clips: Sequence[RatedClip]) -> Any:
+    columns, sources = _columns(ratings), np.array([clips[rating.clip].source for rating in ratings])
+    if not ratings:
+        return None
+    return over_sources(lambda keep: one_against_the_rest(*(column[keep] for column in columns)), sources, -1)
+
+
+def _most_wrong(predicted: np.ndarray, test: Feedback, clips: Sequence[RatedClip]) -> list[dict[str, Any]]:
+    rows = sorted(np.flatnonzero(test.rated), key=lambda row: -abs(predicted[row] - test.rating[row]))[:MOST_WRONG]
+    return [{"clip": clips[row].clip, "rating": test.rating[row], "score": predicted[row]} for row in rows]
+
+
+def _why_no_head(judgements: int) -> str:
+    if judgements >= FEWEST_JUDGEMENTS:
+        return "no head beat it in cross-validation"
+    return f"{judgements} rated clips or votes, and {FEWEST_JUDGEMENTS} are needed" if judgements else "no ratings"

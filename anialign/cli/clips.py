@@ -1,12 +1,17 @@
 """Commands that work on the user's own files, with no workspace."""
 
 import json
+import warnings
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
 from anialign.errors import UserError
+from anialign.progress import say
+
+if TYPE_CHECKING:
+    from anialign.api import Reward
 
 
 def validate(
@@ -41,24 +46,51 @@ def score(
     prompt: Annotated[str, Option(metavar="TEXT", help="For clips that have none of their own.")] = "",
     image: Annotated[Path | None, Option(metavar="FILE", help="The start image, likewise.")] = None,
     reward: Annotated[
-        str, Option(metavar="DIR|URI", help="A trained reward, or a backbone preset for its training-free measures.")
-    ] = "standard",
+        str | None, Option(metavar="DIR|URI", help="A trained reward. Without one, the training-free measures score.")
+    ] = None,
+    characters: Annotated[Path | None, Option(metavar="DIR", help="Reference pictures, a subfolder each.")] = None,
     out: Annotated[Path | None, Option(metavar="FILE", help="Write the scores as .csv or .json.")] = None,
+    html: Annotated[Path | None, Option(metavar="FILE", help="Write a page that shows why.")] = None,
+    assignments: Annotated[
+        list[str] | None, Option("--set", metavar="KEY=VALUE", help="Without --reward: reward.backbones=small, say.")
+    ] = None,
 ) -> None:
     """Score clips on the six dimensions, and print them best first."""
-    from anialign.api import Reward
     from anialign.dataset.listing import list_clips
     from anialign.report.scores import check_destination, print_ranking, write_scores
 
     clips = list_clips(sources, prompt, image)
-    if out:
-        check_destination(out, sources)
-    table = Reward.load(reward).score(
-        [each.clip for each in clips], [each.prompt for each in clips], [each.image for each in clips]
-    )
+    for path, suffixes in ((out, (".csv", ".json")), (html, (".html", ".htm"))):
+        if path:
+            check_destination(path, sources, suffixes)
+    scorer = _load_reward(reward, characters, assignments or [])
+    warnings.showwarning = lambda message, *_, **__: say(str(message))
+    table = scorer.score(*([getattr(each, part) for each in clips] for part in ("clip", "prompt", "image")))
     table["clip"] = [each.name for each in clips]
+    errors = [error for error in dict.fromkeys(table["error"]) if error]
     if out:
         write_scores(table, out)
     print_ranking(table)
-    if errors := [error for error in table["error"] if error]:
-        raise UserError("\n".join(dict.fromkeys(errors)))
+    if html:
+        from anialign.files import write_text
+        from anialign.report.explanation import explanation_page
+
+        ranked = [clips[row] for row in table["reward"].dropna().sort_values(ascending=False, kind="stable").index]
+        write_text(html, explanation_page(scorer.model, ranked, errors))
+    if errors:
+        raise UserError("\n".join(errors))
+
+
+def _load_reward(ref: str | None, characters: Path | None, assignments: list[str]) -> "Reward":
+    from dataclasses import replace
+
+    from anialign.api import Reward
+    from anialign.models.reward.model import RewardModel
+    from anialign.settings import Settings, parse_assignments
+
+    if ref and assignments:
+        raise UserError("--set cannot change a trained reward. Leave out --set or --reward.")
+    if ref:
+        return Reward.load(ref, characters)
+    settings = Settings().changed(parse_assignments(["reward.backbones=standard", *assignments]))
+    return Reward(replace(RewardModel.untrained(settings.reward), cast=characters))

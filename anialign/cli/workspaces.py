@@ -1,6 +1,7 @@
 """Commands that make a workspace or work in one."""
 
 import os
+from collections.abc import Callable
 from contextlib import chdir
 from importlib import import_module
 from pathlib import Path
@@ -26,7 +27,7 @@ def demo(folder: Annotated[Path, Argument(metavar="[DIR]")] = Path("demo"), assi
     from anialign.flows.preparation import create_workspace, exclusive_run
 
     continues = holds_demo_data(folder / workspace.DATA)
-    settings = _settings(folder, assignments, {} if continues else DEMO_SETTINGS)
+    settings = _settings(folder, assignments, DEMO_SETTINGS)
     _enter(folder)
     with exclusive_run():
         if not continues:
@@ -40,30 +41,32 @@ def init(
     folder: Annotated[Path, Argument(metavar="DIR")],
     ratings: Annotated[Path | None, Option(metavar="FILE", help="A table with a row per clip and rater.")] = None,
     prompts: Annotated[Path | None, Option(metavar="FILE", help="A table of prompts and start images.")] = None,
+    votes: Annotated[Path | None, Option(metavar="FILE", help="A table of votes between two clips.")] = None,
     assignments: Assignments = None,
 ) -> None:
     """Make a workspace, copying in your tables and their media. Either table may come later."""
-    from anialign.dataset.checks import check_prompts, check_ratings
+    from anialign.dataset.checks import check_prompts, check_ratings, check_votes
     from anialign.dataset.importing import copy_table
-    from anialign.dataset.table import refuse_problems
+    from anialign.dataset.table import Table, refuse_problems
     from anialign.flows.preparation import create_workspace, exclusive_run
 
     settings = _settings(folder, assignments, {})
-    for given, kept in ((ratings, folder / workspace.RATINGS), (prompts, folder / workspace.PROMPTS)):
-        if given and kept.exists():
-            raise UserError(f"{kept} exists, and is never overwritten. Edit it, or move it away first.")
-    tables = {
-        workspace.RATINGS: check_ratings(ratings, settings.ratings.scale) if ratings else None,
-        workspace.PROMPTS: check_prompts(prompts) if prompts else None,
+    checks: dict[Path, tuple[Path | None, Callable[[Path], Table]]] = {
+        workspace.RATINGS: (ratings, lambda path: check_ratings(path, settings.ratings.scale)),
+        workspace.VOTES: (votes, check_votes),
+        workspace.PROMPTS: (prompts, check_prompts),
     }
+    for name, (given, _) in checks.items():
+        if given and (folder / name).exists():
+            raise UserError(f"{folder / name} exists, and is never overwritten. Edit it, or move it away first.")
+    tables = {name: check(given) for name, (given, check) in checks.items() if given}
     refuse_problems(*tables.values())
     origin = Path.cwd()
     home = _enter(folder)
     with exclusive_run():
         with chdir(origin):
             for name, table in tables.items():
-                if table:
-                    copy_table(table, home / name)
+                copy_table(table, home / name)
         create_workspace(settings)
     print(f"{home} is ready. Run `anialign run` in it.")
 

@@ -8,27 +8,39 @@ from typing import Any
 
 import pandas as pd
 
-from anialign.dataset.records import Prompt, RatedClip, Rating, write_records
+from anialign.dataset.records import VOTES, Prompt, RatedClip, Rating, Vote, write_records
 from anialign.dataset.splits import SPLITS, Row, assign_splits
 from anialign.dataset.table import Table
 from anialign.dimensions import DIMENSIONS
 from anialign.settings import Settings
 
+Placed = Sequence[tuple[str, str]]
+"""Each row's source and split."""
 
-def write_dataset(folder: Path, ratings: Table | None, prompts: Table | None, settings: Settings) -> dict[str, Any]:
+
+def write_dataset(
+    folder: Path, ratings: Table | None, votes: Table | None, prompts: Table | None, settings: Settings
+) -> dict[str, Any]:
     """Writes the records, and returns how many clips and prompts each split has."""
-    placed = assign_splits([_split_rows(ratings), _split_rows(prompts)], settings.split.test, settings.split.validation)
-    clips = _clips(ratings, placed[0]) if ratings else {}
-    write_records(folder / "clips.json", list(clips.values()))
-    numbers = {path: number for number, path in enumerate(clips)}
+    rows = [_split_rows(table) for table in (ratings, votes, prompts)]
+    placed = assign_splits(rows, settings.split.test, settings.split.validation)
+    clips: dict[RatedClip, int] = {}
+    rated = _number_clips(ratings, "clip", placed[0], clips)
+    sides = [_number_clips(votes, side, placed[1], clips) for side in ("left", "right")]
+    write_records(folder / "clips.json", clips)
     for dimension in DIMENSIONS:
-        records = _ratings(ratings, dimension, numbers, settings.ratings.scale) if ratings else []
-        write_records(folder / "ratings" / f"{dimension}.json", records)
-    distinct = _prompts(prompts, placed[1]) if prompts else []
+        given = _ratings(ratings, dimension, rated, settings.ratings.scale) if ratings else []
+        write_records(folder / dimension / "ratings.json", given)
+        cast = [(line, word) for line, word in votes.rows[dimension].items() if word] if votes else []
+        write_records(
+            folder / dimension / "votes.json",
+            [Vote(sides[0][line], sides[1][line], VOTES[word]) for line, word in cast],
+        )
+    distinct = _prompts(prompts, placed[2]) if prompts else []
     for split in SPLITS:
         write_records(folder / "prompts" / f"{split}.json", [prompt for prompt in distinct if prompt.split == split])
     return {
-        "clips": dict.fromkeys(SPLITS, 0) | Counter(clip.split for clip in clips.values()),
+        "clips": dict.fromkeys(SPLITS, 0) | Counter(clip.split for clip in clips),
         "prompts": dict.fromkeys(SPLITS, 0) | Counter(prompt.split for prompt in distinct),
     }
 
@@ -60,38 +72,38 @@ def _split_rows(table: Table | None) -> list[Row]:
             row.group,
             row.image_digest,
             row.prompt,
-            getattr(row, "clip_digest", ""),
+            tuple(getattr(row, f"{column}_digest", "") for column in ("clip", "left", "right")),
             row.split,
         )
         for row in table.rows.itertuples()
     ]
 
 
-def _clips(table: Table, placed: Sequence[tuple[str, str]]) -> dict[str, RatedClip]:
-    return {
-        row.clip_path: RatedClip(
-            clip=table.locate(row.clip).as_posix(),
+def _number_clips(table: Table | None, column: str, placed: Placed, clips: dict[RatedClip, int]) -> dict[int, int]:
+    """Adds a column's clips to `clips`, and returns each line's number there."""
+    if table is None:
+        return {}
+    numbers = {}
+    for row, (source, split) in zip(table.rows.itertuples(), placed, strict=True):
+        clip = RatedClip(
+            clip=table.locate(getattr(row, column)).as_posix(),
             prompt=row.prompt,
             image=table.locate(row.image).as_posix() if row.image else "",
-            content=row.clip_digest + row.image_digest,
+            content=getattr(row, f"{column}_digest") + row.image_digest,
             source=source,
             generator=row.generator,
             split=split,
         )
-        for row, (source, split) in zip(table.rows.itertuples(), placed, strict=True)
-    }
+        numbers[row.Index] = clips.setdefault(clip, len(clips))
+    return numbers
 
 
-def _ratings(table: Table, dimension: str, numbers: dict[str, int], scale: Sequence[float]) -> list[Rating]:
-    values = _unit_values(table, dimension, scale)
-    rated = table.rows.loc[values.index]
-    return [
-        Rating(numbers[path], rater, value)
-        for path, rater, value in zip(rated["clip_path"], rated["rater"], values, strict=True)
-    ]
+def _ratings(table: Table, dimension: str, numbers: dict[int, int], scale: Sequence[float]) -> list[Rating]:
+    raters = table.rows["rater"].to_dict()
+    return [Rating(numbers[line], raters[line], value) for line, value in _unit_values(table, dimension, scale).items()]
 
 
-def _prompts(table: Table, placed: Sequence[tuple[str, str]]) -> list[Prompt]:
+def _prompts(table: Table, placed: Placed) -> list[Prompt]:
     distinct: dict[tuple[str, str], Prompt] = {}
     for row, (_, split) in zip(table.rows.itertuples(), placed, strict=True):
         prompt = Prompt(row.prompt, table.locate(row.image).as_posix(), row.image_digest, split)

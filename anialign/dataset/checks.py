@@ -10,6 +10,7 @@ import pandas as pd
 
 from anialign.dataset.expectations import Rule, enforce
 from anialign.dataset.media import inspect_media
+from anialign.dataset.records import VOTES
 from anialign.dataset.splits import SPLITS
 from anialign.dataset.table import KNOWN_COLUMNS, Table, read_prompts, read_table
 from anialign.dimensions import DIMENSIONS
@@ -21,9 +22,7 @@ NUMBER = r"^(?:[+-]?(?:\d+(?:[.,]\d*)?|[.,]\d+)(?:[eE][+-]?\d+)?)?$"
 def check_ratings(path: Path, scale: Sequence[float]) -> Table:
     """Adds the files' digests and, as `<dimension>_value`, each rating as a number (NaN where not rated)."""
     table = read_table(path, "clip")
-    rated = [dimension for dimension in DIMENSIONS if dimension in table.columns]
-    if not rated:
-        table.complain(table.header_line, f"no rating column. Name at least one of {', '.join(DIMENSIONS)}.")
+    rated = _judged_dimensions(table)
     rows = _prepare(table, ["clip", "image"])
     for dimension in DIMENSIONS:
         rows[dimension] = rows[dimension].map(lambda cell: unicodedata.normalize("NFKC", cell))
@@ -46,11 +45,41 @@ def check_ratings(path: Path, scale: Sequence[float]) -> Table:
 
     named = checked[checked["clip"] != ""].assign(this_line=lines)
     repeats = [_first("first_rated", "{clip} has a rating by the same rater on line {first_rated}. " + advice)]
-    for column in ("prompt", "image_digest", "group"):
+    for column in ("prompt", "image_digest", "group", "generator"):
         named[f"first_{column}"] = named.groupby("clip_path")[column].transform("first")
         cause = f"{{clip}} has another {column.removesuffix('_digest')} on line {{first_named}}. Give it the same one."
         repeats.append(Rule(expect.ExpectColumnPairValuesToBeEqual(column_A=column, column_B=f"first_{column}"), cause))
     enforce(table, named, repeats)
+    return table
+
+
+def check_votes(path: Path) -> Table:
+    """Adds the files' digests. In a dimension's column, a vote is `left`, `right`, `tie` or nothing."""
+    table = read_table(path, "left")
+    judged = _judged_dimensions(table)
+    rows = _prepare(table, ["left", "right", "image"])
+    rows[judged] = rows[judged].map(str.lower)
+    lines = rows.index.to_series()
+    sides = [rows[side].map(lambda cell: str(table.locate(cell))) for side in ("left", "right")]
+    # Without a rater, a repeated pair is taken for another person's vote.
+    voter = rows["rater"].where(rows["rater"] != "", lines)
+    checked = rows.assign(
+        this_line=lines,
+        first_seen=lines.groupby([*sides, voter], sort=False).transform("first"),
+        two_clips=(sides[0] != sides[1]) | (rows["left"] == ""),
+    )
+    rules = [
+        _filled("left"),
+        _filled("right"),
+        *_shared_rules(["left", "right", "image"]),
+        _one_of("two_clips", [True], "left and right are the same clip."),
+        _first("first_seen", "{rater} voted on this pair on line {first_seen} too. Keep one row."),
+        *(
+            _one_of(name, ["", *VOTES], f"{name} is {{{name}!r}}. Write {', '.join(VOTES)}, or nothing.")
+            for name in judged
+        ),
+    ]
+    enforce(table, checked, rules)
     return table
 
 
@@ -72,6 +101,13 @@ def check_prompts(path: Path) -> Table:
     return table
 
 
+def _judged_dimensions(table: Table) -> list[str]:
+    judged = [dimension for dimension in DIMENSIONS if dimension in table.columns]
+    if not judged:
+        table.complain(table.header_line, f"no dimension's column. Name at least one of {', '.join(DIMENSIONS)}.")
+    return judged
+
+
 def _prepare(table: Table, media: Sequence[str]) -> pd.DataFrame:
     table.rows["split"] = table.rows["split"].map(str.lower)
     for column in media:
@@ -91,16 +127,14 @@ def _first(column: str, cause: str) -> Rule:
     return Rule(expect.ExpectColumnPairValuesToBeEqual(column_A="this_line", column_B=column), cause)
 
 
+def _one_of(column: str, allowed: Sequence[object], cause: str) -> Rule:
+    return Rule(expect.ExpectColumnValuesToBeInSet(column=column, value_set=allowed), cause)
+
+
 def _shared_rules(media: Sequence[str]) -> list[Rule]:
     return [
-        Rule(
-            expect.ExpectColumnValuesToBeInSet(column="split", value_set=["", *SPLITS]),
-            f"split is {{split!r}}. Write {', '.join(SPLITS)}, or nothing.",
-        ),
-        *(
-            Rule(expect.ExpectColumnValuesToBeInSet(column=f"{column}_fault", value_set=[""]), f"{{{column}_fault}}")
-            for column in media
-        ),
+        _one_of("split", ["", *SPLITS], f"split is {{split!r}}. Write {', '.join(SPLITS)}, or nothing."),
+        *(_one_of(f"{column}_fault", [""], f"{{{column}_fault}}") for column in media),
     ]
 
 

@@ -4,14 +4,14 @@ import os
 import shutil
 from pathlib import Path
 
-from anialign.dataset.table import KNOWN_COLUMNS, Table
+from anialign.dataset.table import KNOWN_COLUMNS, MEDIA_COLUMNS, Table
 from anialign.files import digest, written_whole
 
 
 def copy_table(table: Table, destination: Path) -> None:
     """Writes `destination` as a clean CSV whose paths lead into `media/` beside it."""
     rows = table.rows.copy()
-    for column in ("clip", "image"):
+    for column in MEDIA_COLUMNS:
         if f"{column}_digest" in rows:
             contents = dict(zip(rows[column], rows[f"{column}_digest"], strict=True))
             copies = {cell: cell and _copy(table, cell, content, destination) for cell, content in contents.items()}

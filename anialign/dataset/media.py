@@ -34,7 +34,7 @@ def _inspect(path: Path, column: str) -> tuple[str, str]:
 
     try:
         content = file_digest(path)
-        cached(f"decodable-{column}", content, decode)
+        cached("decodable-images" if column == "image" else "decodable-clips", content, decode)
     except BadMedia as error:
         return "", str(error)
     except OSError as error:

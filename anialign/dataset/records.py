@@ -1,9 +1,12 @@
 """The validated dataset, as the later stages read it."""
 
+from collections.abc import Iterable
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from anialign.files import read_json, write_json
+
+VOTES = {"left": 1, "right": -1, "tie": 0}
 
 
 @dataclass(frozen=True)
@@ -30,6 +33,14 @@ class Rating:
 
 
 @dataclass(frozen=True)
+class Vote:
+    left: int
+    right: int
+    outcome: int
+    """A value of VOTES."""
+
+
+@dataclass(frozen=True)
 class Prompt:
     prompt: str
     image: str
@@ -37,7 +48,7 @@ class Prompt:
     split: str
 
 
-def write_records(path: Path, records: list[RatedClip] | list[Rating] | list[Prompt]) -> None:
+def write_records(path: Path, records: Iterable[RatedClip | Rating | Vote | Prompt]) -> None:
     write_json(path, [asdict(record) for record in records])
 
 
@@ -46,7 +57,11 @@ def read_clips(folder: Path) -> list[RatedClip]:
 
 
 def read_ratings(folder: Path, dimension: str) -> list[Rating]:
-    return [Rating(**record) for record in read_json(folder / "ratings" / f"{dimension}.json")]
+    return [Rating(**record) for record in read_json(folder / dimension / "ratings.json")]
+
+
+def read_votes(folder: Path, dimension: str) -> list[Vote]:
+    return [Vote(**record) for record in read_json(folder / dimension / "votes.json")]
 
 
 def read_split_prompts(folder: Path, split: str) -> list[Prompt]:

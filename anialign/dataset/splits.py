@@ -17,14 +17,15 @@ class Row:
     group: str = ""
     image: str = ""
     prompt: str = ""
-    clip: str = ""
+    clips: tuple[str, ...] = ()
     split: str = ""
 
     def ties(self) -> list[tuple[int, str]]:
         """What ties this row to others, the most lasting first."""
         # One prompt over many start images is many sources; with nothing else to go by, it is one.
         prompt = "" if self.group or self.image else self.prompt
-        return [(rank, name) for rank, name in enumerate((self.group, self.image, prompt, self.clip)) if name]
+        ties = [(0, self.group), (1, self.image), (2, prompt), *((3, clip) for clip in self.clips)]
+        return [(rank, name) for rank, name in ties if name]
 
 
 def assign_splits(tables: Sequence[Sequence[Row]], test: float, validation: float) -> list[list[tuple[str, str]]]:

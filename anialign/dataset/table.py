@@ -15,7 +15,8 @@ import pandas as pd
 from anialign.dimensions import DIMENSIONS
 from anialign.errors import UserError
 
-KNOWN_COLUMNS = ("clip", "prompt", "image", "group", "generator", "rater", "split", *DIMENSIONS)
+MEDIA_COLUMNS = ("clip", "left", "right", "image")
+KNOWN_COLUMNS = ("clip", "left", "right", "prompt", "image", "group", "generator", "rater", "split", *DIMENSIONS)
 DELIMITERS = ",;\t|"
 HEADER_WITHIN_LINES = 30
 

@@ -23,7 +23,7 @@ def print_ranking(table: pd.DataFrame) -> None:
         )
 
 
-def check_destination(path: Path, sources: Sequence[Path], suffixes: Sequence[str] = (".csv", ".json")) -> None:
+def check_destination(path: Path, sources: Sequence[Path], suffixes: Sequence[str]) -> None:
     """Called before scoring, so that no work is lost to a slip."""
     if path.suffix.lower() not in suffixes or path.is_dir():
         raise UserError(f"{path}: name a file that ends in {' or '.join(suffixes)}.")

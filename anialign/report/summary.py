@@ -33,3 +33,17 @@ def summary(evaluation: Mapping[str, Any]) -> str:
     lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in header + rows]
     simulated = ["The ratings behind this reward are simulated."] if evaluation["simulated_ratings"] else []
     return "\n".join([*lines, verdict(evaluation), *simulated])
+
+
+def reward_summary(report: Mapping[str, Any]) -> str:
+    lines = []
+    for name, results in report["dimensions"].items():
+        whose = "simulated" if report["ratings"] == "simulated" else "people's"
+        parts = [f"the training-free measure ({results['why']})" if results["why"] else f"{whose} ratings"]
+        for key, style in (("pair_accuracy", ".0%"), ("spearman", ".2f")):
+            if results[key]:
+                parts.append(f"held-out {key.replace('_', ' ')} {interval_text(results[key], style)}")
+        lines.append(f"{name}: {'; '.join(parts)}")
+    if probes := report["probes"]["spoiled"].values():
+        lines.append(f"Spoiled copies caught: {sum(p['caught'] for p in probes)} of {sum(p['clips'] for p in probes)}.")
+    return "\n".join(lines)

@@ -1,35 +1,68 @@
-"""How well scores agree with ratings."""
+"""How well scores agree with people, and people with each other."""
+
+from collections.abc import Callable
 
 import numpy as np
 from scipy import stats
 
+from anialign.models.comparison import Interval
+from anialign.models.reward.feedback import Feedback
 
-def spearman(scores: np.ndarray, ratings: np.ndarray) -> float | None:
-    if len(scores) < 3 or not np.ptp(scores) or not np.ptp(ratings):
+FEWEST_SOURCES, MOST_BLOCKS = 5, 20
+
+
+def spearman(first: np.ndarray, second: np.ndarray) -> float | None:
+    if len(first) < 3 or np.ptp(first) < 1e-12 or np.ptp(second) < 1e-12:
         return None
-    return float(stats.spearmanr(scores, ratings).statistic)
+    return float(np.corrcoef(stats.rankdata(first), stats.rankdata(second))[0, 1])
 
 
-def pair_accuracy(scores: np.ndarray, ratings: np.ndarray, groups: np.ndarray) -> tuple[float | None, int]:
-    """Among differently rated clips of one group: the share put in the raters' order, and how many pairs there are."""
-    right, pairs = 0.0, 0
-    order = np.argsort(groups, kind="stable")
-    for members in np.split(order, np.unique(groups[order], return_index=True)[1][1:]):
-        better = ratings[members, None] > ratings[members] + 1e-9
-        right += (np.sign(scores[members, None] - scores[members])[better] + 1).sum() / 2
-        pairs += int(better.sum())
-    return (right / pairs if pairs else None), pairs
+def spearman_within(first: np.ndarray, second: np.ndarray, groups: np.ndarray) -> float | None:
+    """The mean over groups, weighted by their size."""
+    found = [(spearman(first[rows], second[rows]), len(rows)) for rows in _members(groups)]
+    known = [(value, size) for value, size in found if value is not None]
+    return sum(value * size for value, size in known) / sum(size for _, size in known) if known else None
 
 
-def consensus(clips: np.ndarray, raters: np.ndarray, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The rated clips, and each one's mean rating once every rater's lenience is taken off.
+def duels(scores: np.ndarray, feedback: Feedback, groups: np.ndarray) -> np.ndarray:
+    """For each clip: how many of the pairs that people gave to it the scores give to it too, and how many there are.
 
-    Lenience shows only where raters share clips, so one who happened to get the good clips is not marked down.
+    A pair is two differently rated clips of one group, or a vote within a group that was no tie.
+    Equal scores count half.
     """
-    names, clip = np.unique(clips, return_inverse=True)
-    rater = np.unique(raters, return_inverse=True)[1]
-    lenience, means = np.zeros(rater.max(initial=-1) + 1), np.zeros(0)
-    for _ in range(50 if len(values) else 0):
-        means = np.bincount(clip, values - lenience[rater]) / np.bincount(clip)
-        lenience = np.bincount(rater, values - means[clip]) / (np.bincount(rater) + 1)
-    return names, means
+    tally = np.zeros((len(scores), 2))
+    rated = np.flatnonzero(feedback.rated)
+    for rows in (rated[members] for members in _members(groups[rated])):
+        better = feedback.rating[rows, None] > feedback.rating[rows] + 1e-9
+        agreed = (np.sign(scores[rows, None] - scores[rows]) + 1) / 2
+        tally[rows] = np.column_stack([(agreed * better).sum(axis=1), better.sum(axis=1)])
+    for left, right, outcome in feedback.votes:
+        if outcome and groups[left] == groups[right]:
+            tally[left] += (np.sign(scores[left] - scores[right]) * outcome + 1) / 2, 1
+    return tally
+
+
+def one_against_the_rest(clips: np.ndarray, raters: np.ndarray, values: np.ndarray) -> float | None:
+    """Spearman of a rater against the mean of the others, on the clips that they share."""
+    clip = np.unique(clips, return_inverse=True)[1]
+    totals, counts = np.bincount(clip, values)[clip], np.bincount(clip)[clip]
+    shared = counts > 1
+    return spearman_within(values[shared], (totals - values)[shared] / (counts[shared] - 1), raters[shared])
+
+
+def over_sources(figure: Callable[[np.ndarray], float | None], sources: np.ndarray, least: float) -> Interval | None:
+    """A figure of the rows that a mask keeps, with a 95% jackknife interval that leaves out whole sources."""
+    whole = figure(np.ones(len(sources), bool))
+    if whole is None:
+        return None
+    blocks = np.unique(sources, return_inverse=True)[1] % MOST_BLOCKS
+    without = [figure(blocks != block) for block in np.unique(blocks)]
+    if len(without) < FEWEST_SOURCES or None in without:
+        return {"mean": whole, "low": None, "high": None}
+    half = float(stats.t.ppf(0.975, len(without) - 1) * np.sqrt((len(without) - 1) * np.var(np.array(without))))
+    return {"mean": whole, "low": max(whole - half, least), "high": min(whole + half, 1)}
+
+
+def _members(groups: np.ndarray) -> list[np.ndarray]:
+    order = np.argsort(groups, kind="stable")
+    return np.split(order, np.unique(groups[order], return_index=True)[1][1:])

@@ -1,63 +1,17 @@
-"""Finds the characters in a start image, and follows each through a clip patch by patch."""
+"""Follows each character of a start image through a clip, patch by patch."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
 
 import cv2
 import numpy as np
-from scipy.special import logsumexp, softmax
 
 from anialign.cache import Arrays
+from anialign.models.reward.patches import Patches, flat
 from anialign.models.reward.picture import lab
 
-MOST_CHARACTERS = 5
-# Log odds of "a character" against "scenery" that a region's surest patches must reach.
-SURE = 1.5
 COLOURS_A_SIDE = 4
-
-
-@dataclass(frozen=True)
-class Patches:
-    """One picture through the patch network."""
-
-    pixels: np.ndarray
-    summary: np.ndarray
-    tokens: np.ndarray
-    """[row, column, feature]"""
-    attention: np.ndarray
-    """[row, column]: where the network looks to sum the picture up."""
-
-
-def likeness_to_grid(patches: Patches, grid: int) -> np.ndarray:
-    """Logits, [patch, cell of another network's square grid], that are high where both show the same thing."""
-    own = _centred(patches.tokens)
-    rows, columns = (_resampling(length, grid) for length in own.shape[:2])
-    cells = _centred(np.einsum("ar,bc,rcf->abf", rows, columns, own, optimize=True))
-    return (_flat(own) @ _flat(cells).T / 0.1).astype(np.float32)
-
-
-def find_characters(patches: Patches, regions: np.ndarray, characters: np.ndarray, scenery: np.ndarray) -> np.ndarray:
-    """Labels each patch 0 for scenery, or with its character's number.
-
-    `regions` holds an image-text embedding of the thing that each patch is part of. Characters who touch count as one.
-    """
-    own = _flat(_centred(patches.tokens))
-    smoothing = softmax(own @ own.T / 0.15, axis=1)
-    odds = smoothing @ (logsumexp(100 * regions @ characters.T, axis=1) - logsumexp(100 * regions @ scenery.T, axis=1))
-    # Empty patches borrow the picture's meaning, so the odds alone would spread a character over a plain backdrop.
-    salience = _standardised(odds) + 0.7 * _standardised(
-        smoothing @ smoothing @ np.log(patches.attention.ravel() + 1e-9)
-    )
-    levels = cv2.normalize(salience, None, 0, 255, cv2.NORM_MINMAX, cv2.CV_8U).reshape(patches.attention.shape)
-    odds = odds.reshape(levels.shape)
-    mask = cv2.threshold(levels, 0, 1, cv2.THRESH_OTSU)[1] & (odds > -1)
-    count, parts = cv2.connectedComponents(mask, connectivity=4)
-    found = [parts == number for number in range(1, count)]
-    found = sorted((part for part in found if part.sum() >= 3 and np.sort(odds[part])[-3:].mean() > SURE), key=np.sum)
-    labels = np.zeros(levels.shape, np.uint8)
-    for number, part in enumerate(found[::-1][:MOST_CHARACTERS], 1):
-        if part.sum() >= found[-1].sum() / 5:
-            labels[part] = number
-    return labels
+# How alike two patches are, at least, to count as the same part of a character.
+SAME_PART = 0.5
 
 
 def describe_characters(patches: Patches, labels: np.ndarray) -> Arrays:
@@ -73,30 +27,65 @@ def describe_characters(patches: Patches, labels: np.ndarray) -> Arrays:
     }
 
 
-def follow_characters(reference: Arrays, frames: list[Patches]) -> Arrays:
-    """Matches each part of each character with the most alike patch of each frame. Traces are [frame, character]."""
-    tokens, owners, weights = reference["part_tokens"], reference["part_owner"], reference["part_weights"]
-    shares = (owners[:, None] == np.unique(owners)) * weights[:, None]
-    shares /= shares.sum(axis=0)
-    traces: dict[str, list[np.ndarray]] = {name: [] for name in ("likeness", "weakest", "colour", "shift", "masks")}
-    for frame in frames:
-        similarity = tokens @ _flat(frame.tokens).T
-        match, best = similarity.argmax(axis=1), similarity.max(axis=1)
-        # Each colour of a part looks for itself around the match, which forgives a match that is half a patch off.
-        around = _flat(_colour_windows(frame, margin=COLOURS_A_SIDE // 2))[match]
-        colour = np.linalg.norm(reference["part_colours"][:, :, None] - around[:, None], axis=-1).min(axis=2)
-        mask = np.zeros(frame.attention.size, np.uint8)
-        mask[match[best > 0.5]] = owners[best > 0.5]
-        traces["likeness"].append(best @ shares)
-        traces["weakest"].append(np.array([_worst_quarter(best[owners == owner]) for owner in np.unique(owners)]))
-        traces["colour"].append(colour.mean(axis=1) @ shares)
-        traces["shift"].append(shares.mean(axis=1) @ (_flat(frame.tokens)[match] - tokens))
-        traces["masks"].append(mask.reshape(frame.attention.shape))
-    return {f"character_{name}": np.stack(trace) for name, trace in traces.items()}
+def follow_characters(image: Arrays, frames: Sequence[Patches], cast: Sequence[Sequence[Arrays]]) -> Arrays:
+    """Traces, as [frame, character], of how well each character is kept.
+
+    `cast` holds reference pictures, by character. One who is recognised there may look like any of those pictures.
+    """
+    masks = np.zeros((len(frames), *frames[0].attention.shape), np.uint8)
+    found = []
+    for number in np.unique(image["part_owner"]):
+        own = _parts_of(image, number)
+        views = [own, *_views_of(own, cast)]
+        found.append([max((_match(view, frame) for view in views), key=lambda m: m["likeness"]) for frame in frames])
+        for mask, match in zip(masks, found[-1], strict=True):
+            mask.flat[match["patches"]] = number
+    traces = {
+        f"character_{name}": np.array([[match[name] for match in character] for character in found]).swapaxes(0, 1)
+        for name in ("likeness", "weakest", "colour", "shift")
+    }
+    return traces | {"character_masks": masks}
 
 
-def _worst_quarter(values: np.ndarray) -> float:
-    return float(np.sort(values)[: max(len(values) // 4, 1)].mean())
+def cutouts(picture: np.ndarray, labels: np.ndarray, count: int) -> list[np.ndarray]:
+    """Each character alone on grey. One who is absent is all grey."""
+    fine = cv2.resize(labels, picture.shape[1::-1], interpolation=cv2.INTER_NEAREST)
+    pieces = []
+    for number in range(1, count + 1):
+        left, top, width, height = cv2.boundingRect((fine == number).astype(np.uint8))
+        alone = np.where((fine == number)[..., None], picture, np.uint8(128))
+        pieces.append(alone[top : top + height, left : left + width] if width else alone)
+    return pieces
+
+
+def _parts_of(picture: Arrays, number: int) -> Arrays:
+    return {name: picture[f"part_{name}"][picture["part_owner"] == number] for name in ("tokens", "colours", "weights")}
+
+
+def _views_of(character: Arrays, cast: Sequence[Sequence[Arrays]]) -> list[Arrays]:
+    def resemblance(views: list[Arrays]) -> float:
+        return max((float((character["tokens"] @ view["tokens"].T).max(axis=1).mean()) for view in views), default=0)
+
+    # A reference picture shows one character, who is the first found in it.
+    members = [[_parts_of(picture, 1) for picture in pictures] for pictures in cast]
+    closest = max(members, key=resemblance, default=[])
+    return closest if resemblance(closest) > SAME_PART else []
+
+
+def _match(parts: Arrays, frame: Patches) -> Arrays:
+    """Matches each part with the frame's most alike patch."""
+    similarity = parts["tokens"] @ flat(frame.tokens).T
+    match, best, shares = similarity.argmax(axis=1), similarity.max(axis=1), parts["weights"] / parts["weights"].sum()
+    # Each colour of a part looks for itself around the match, which forgives a match that is half a patch off.
+    around = flat(_colour_windows(frame, margin=COLOURS_A_SIDE // 2))[match]
+    colour = np.linalg.norm(parts["colours"][:, :, None] - around[:, None], axis=-1).min(axis=2).mean(axis=1)
+    return {
+        "likeness": best @ shares,
+        "weakest": np.sort(best)[: max(len(best) // 4, 1)].mean(),
+        "colour": colour @ shares,
+        "shift": shares @ (flat(frame.tokens)[match] - parts["tokens"]),
+        "patches": match[best > SAME_PART],
+    }
 
 
 def _colour_windows(patches: Patches, margin: int) -> np.ndarray:
@@ -107,20 +96,3 @@ def _colour_windows(patches: Patches, margin: int) -> np.ndarray:
     side = COLOURS_A_SIDE + 2 * margin
     windows = np.lib.stride_tricks.sliding_window_view(padded, (side, side, 3))[::COLOURS_A_SIDE, ::COLOURS_A_SIDE]
     return windows.reshape(rows, columns, -1, 3)
-
-
-def _resampling(length: int, target: int) -> np.ndarray:
-    return cv2.resize(np.eye(length, dtype=np.float32), (length, target), interpolation=cv2.INTER_AREA)
-
-
-def _flat(grid: np.ndarray) -> np.ndarray:
-    return grid.reshape(-1, *grid.shape[2:])
-
-
-def _centred(tokens: np.ndarray) -> np.ndarray:
-    centred = tokens - tokens.mean(axis=(0, 1))
-    return centred / (np.linalg.norm(centred, axis=-1, keepdims=True) + 1e-6)
-
-
-def _standardised(values: np.ndarray) -> np.ndarray:
-    return (values - values.mean()) / (values.std() + 1e-6)

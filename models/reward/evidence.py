@@ -21,7 +21,15 @@ class Observation:
     @property
     def alive(self) -> float:
         """0 for a frozen clip, whatever grain or camera move lies over it, and 1 once anything in it moves."""
-        return float(-np.expm1(-self.clip["interval_change"].mean() / 2e-4))
+        # Shares of the frame that seem to change when nothing does. A camera move is never cancelled exactly.
+        doubt = 5e-5 + 1e-3 * np.minimum(self.clip["interval_camera"] / 0.003, 1).mean()
+        return float(-np.expm1(-((self.clip["interval_change"].mean() / doubt) ** 4)))
+
+    @property
+    def look(self) -> np.ndarray:
+        """The clip as every network sums it up."""
+        spaces = [space for space in ("summary", "image_text", "video_text") if space in self.clip]
+        return np.concatenate([np.atleast_2d(self.clip[space]).mean(axis=0) for space in spaces])
 
 
 @dataclass(frozen=True)
@@ -33,6 +41,8 @@ class Evidence:
     cues: list[float]
     """Figures where more is better. A head may weigh them up or down, but never against that."""
     embedding: np.ndarray
+    timeline: tuple[np.ndarray, np.ndarray]
+    """Seconds, and the measure around each."""
     gate: float = 1.0
     """Multiplies the score, so that no head can forgive a frozen clip."""
 
@@ -41,3 +51,8 @@ def mostly_worst(values: np.ndarray) -> float:
     """Halfway between the mean and the mean of the lowest third, so that a bad stretch cannot hide in a good clip."""
     ordered = np.sort(values)
     return float((ordered.mean() + ordered[: max(len(ordered) // 3, 1)].mean()) / 2)
+
+
+def forgiving(likeness: np.ndarray) -> np.ndarray:
+    """0-1, and flat near the top. Any new pose loses some likeness, and charging for it would pay for stillness."""
+    return 1 - np.square(1 - np.clip(likeness, 0, 1))

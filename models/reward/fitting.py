@@ -1,81 +1,88 @@
 """Fits a head by ridge regression, with its penalties chosen by cross-validation over sources."""
 
-from dataclasses import dataclass
+from dataclasses import replace
 from itertools import product
 
 import numpy as np
 from scipy import linalg, optimize
 
-from anialign.models.reward.agreement import spearman
-from anialign.models.reward.head import EvidenceTable, Head, scores
+from anialign.models.reward.agreement import duels, spearman
+from anialign.models.reward.feedback import Feedback
+from anialign.models.reward.head import Head, scores
 
 FOLDS = 5
-FEWEST_CLIPS = 12
+FEWEST_JUDGEMENTS = 12
 # For the cues and for the embedding, strongest first: a tie goes to the simpler head.
-PENALTIES = list(product((1e6, 30.0, 3.0), (1e6, 10.0, 3.0, 1.0, 0.3, 0.1)))
-MISMATCH_WEIGHT = 0.1
+PENALTIES = list(product((1e6, 10.0, 1.0), (1e6, 10.0, 3.0, 1.0, 0.3, 0.1, 0.03)))
 
 
-@dataclass(frozen=True)
-class Examples:
-    evidence: EvidenceTable
-    target: np.ndarray
-    source: np.ndarray
-    mismatched: np.ndarray
-    """True for a clip set against another's prompt or image. Its target is 0."""
+def fit_head(feedback: Feedback, mismatched: np.ndarray) -> Head | None:
+    """None where feedback is too scarce, or where no head ranks unseen sources better than the measure alone.
 
-    def __getitem__(self, rows: np.ndarray) -> "Examples":
-        return Examples(self.evidence[rows], self.target[rows], self.source[rows], self.mismatched[rows])
-
-
-def fit_head(examples: Examples) -> Head | None:
-    """None where the ratings are too few, or where no head ranks unseen sources as well as the measure alone."""
-    rated = ~examples.mismatched
-    sources, source_numbers = np.unique(examples.source, return_inverse=True)
-    if rated.sum() < FEWEST_CLIPS or len(sources) < 2:
+    `mismatched` holds the measure of clips set against another's prompt or image.
+    """
+    sources, source_numbers = np.unique(feedback.source, return_inverse=True)
+    if feedback.judgements < FEWEST_JUDGEMENTS or len(sources) < 2:
         return None
-    folds = source_numbers % FOLDS
+    # The gates are a rule of ours. A head learns what people said, and must not learn to undo them.
+    feedback = replace(feedback, evidence=replace(feedback.evidence, gate=np.ones(len(source_numbers))))
+    folds, match = source_numbers % FOLDS, _fit_match(feedback.evidence.cues[:, 0], mismatched)
     predictions = np.zeros((len(PENALTIES), len(folds)))
     for fold in np.unique(folds):
-        ridge, unseen = _Ridge(examples[folds != fold]), examples.evidence[folds == fold]
-        predictions[:, folds == fold] = [scores(ridge.solve(*penalty), unseen) for penalty in PENALTIES]
-    target, predictions = examples.target[rated], predictions[:, rated]
-    best = int(np.square(predictions - target).mean(axis=1).argmin())
-    learned, plain = spearman(predictions[best], target), spearman(scores(None, examples.evidence)[rated], target)
-    if learned is None or learned <= max(plain or 0, 0):
+        ridge, unseen = _Ridge(feedback[folds != fold]), feedback.evidence[folds == fold]
+        predictions[:, folds == fold] = [scores(ridge.solve(*penalty, match), unseen) for penalty in PENALTIES]
+    matrix, target = feedback.equations
+    best = int(np.square((matrix @ predictions.T).T - target).sum(axis=1).argmin())
+    plain = scores(None, feedback.evidence)
+    if _ranking_skill(predictions[best], feedback) <= max(_ranking_skill(plain, feedback), 0):
         return None
-    return _Ridge(examples).solve(*PENALTIES[best])
+    return _Ridge(feedback).solve(*PENALTIES[best], match)
+
+
+def _fit_match(matched: np.ndarray, mismatched: np.ndarray) -> np.ndarray:
+    """Logistic regression of "belongs together" on the measure, with both sides weighing the same."""
+    if len(mismatched) < 3:
+        return np.zeros(2)
+
+    def loss(line: np.ndarray) -> float:
+        right, wrong = (line[0] * side + line[1] for side in (matched, mismatched))
+        return np.logaddexp(0, -right).mean() + np.logaddexp(0, wrong).mean() + 1e-4 * line[0] ** 2
+
+    return optimize.minimize(loss, np.zeros(2), bounds=[(0, None), (None, None)]).x
+
+
+def _ranking_skill(predicted: np.ndarray, feedback: Feedback) -> float:
+    """0 is chance. Counts the order of all clips, and the order within each source, which is what mining uses."""
+    right, pairs = duels(predicted, feedback, feedback.source).sum(axis=0)
+    overall = spearman(predicted[feedback.rated], feedback.rating[feedback.rated]) or 0
+    return overall + (2 * right / pairs - 1 if pairs else 0)
 
 
 class _Ridge:
     """The embedding's weights are free. The cues' weights are never negative."""
 
-    def __init__(self, examples: Examples) -> None:
-        evidence = examples.evidence
-        trust = np.where(examples.mismatched, MISMATCH_WEIGHT, 1)
-        # The gate multiplies the prediction, so a gated row is a rescaled row.
-        root, weights = np.sqrt(trust) * evidence.gate, trust * evidence.gate**2 + 1e-9
-        self.cue_mean, self.embedding_mean = (
-            np.average(part, 0, weights) for part in (evidence.cues, evidence.embedding)
-        )
-        self.level = np.sum(trust * evidence.gate * examples.target) / weights.sum()
+    def __init__(self, feedback: Feedback) -> None:
+        evidence, (matrix, target) = feedback.evidence, feedback.equations
+        rated = feedback.rated
+        self.cue_mean, self.embedding_mean = evidence.cues.mean(axis=0), evidence.embedding.mean(axis=0)
+        # Votes say nothing of the level, so without ratings it stays the measure's.
+        self.level = feedback.rating[rated].mean() if rated.any() else self.cue_mean[0]
         self.cue_scale = evidence.cues.std(axis=0) + 1e-6
-        self.embedding_scale = np.sqrt(evidence.embedding.var(axis=0).sum()) + 1e-6
-        self.cues = root[:, None] * (evidence.cues - self.cue_mean) / self.cue_scale
-        self.target = np.sqrt(trust) * examples.target - root * self.level
-        embedding = root[:, None] * (evidence.embedding - self.embedding_mean) / self.embedding_scale
+        self.embedding_scale = (evidence.embedding.std(axis=0) + 1e-6) * np.sqrt(evidence.embedding.shape[1])
+        self.cues = matrix @ ((evidence.cues - self.cue_mean) / self.cue_scale)
+        self.target = target - matrix @ np.full(len(evidence.gate), self.level)
+        embedding = matrix @ ((evidence.embedding - self.embedding_mean) / self.embedding_scale)
         self.left, self.strengths, self.right = linalg.svd(embedding, full_matrices=False)
 
-    def solve(self, cue_penalty: float, embedding_penalty: float) -> Head:
+    def solve(self, cue_penalty: float, embedding_penalty: float, match: np.ndarray) -> Head:
         # With the embedding's share solved in closed form, a small non-negative problem is left.
-        kept = 1 - np.sqrt(embedding_penalty / (self.strengths**2 + embedding_penalty))
+        explained = 1 - np.sqrt(embedding_penalty / (self.strengths**2 + embedding_penalty))
         columns = np.column_stack([self.cues, self.target])
-        columns -= self.left @ (kept[:, None] * (self.left.T @ columns))
+        columns -= self.left @ (explained[:, None] * (self.left.T @ columns))
         penalties = np.diag(np.sqrt([1.0] + [cue_penalty] * (self.cues.shape[1] - 1)))
         cues = optimize.nnls(np.vstack([columns[:, :-1], penalties]), np.pad(columns[:, -1], (0, len(penalties))))[0]
-        along = (
-            self.strengths / (self.strengths**2 + embedding_penalty) * (self.left.T @ (self.target - self.cues @ cues))
-        )
-        cue_weights, embedding_weights = cues / self.cue_scale, along @ self.right / self.embedding_scale
+        left_over = self.left.T @ (self.target - self.cues @ cues)
+        embedding = (self.strengths / (self.strengths**2 + embedding_penalty) * left_over) @ self.right
+        cue_weights, embedding_weights = cues / self.cue_scale, embedding / self.embedding_scale
         intercept = self.level - self.cue_mean @ cue_weights - self.embedding_mean @ embedding_weights
-        return Head(np.array(intercept), cue_weights, embedding_weights)
+        return Head(np.array(intercept), cue_weights, embedding_weights, match)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import cv2
 import numpy as np
 
-from anialign.video import Video
+from anialign.video import Reel, Video
 
 # A longer clip is read in evenly spaced stretches, so that time and memory stay bounded.
 MOST_FRAMES = 480
@@ -33,7 +33,7 @@ class Footage:
     key_times: np.ndarray
 
 
-def read_footage(video: Video, side: int, key_frames: int) -> Footage:
+def read_footage(video: Video | Reel, side: int, key_frames: int) -> Footage:
     count = len(video)
     # Each ends its share of the clip: the first frame is the start image, and says nothing of the generator.
     key_indices = [math.ceil(count * (number + 1) / key_frames) - 1 for number in range(key_frames)]

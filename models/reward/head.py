@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 from safetensors.numpy import load_file, save_file
+from scipy.special import expit
 
 from anialign.models.reward.evidence import Evidence
 
@@ -40,6 +41,8 @@ class Head:
     intercept: np.ndarray
     cue_weights: np.ndarray
     embedding_weights: np.ndarray
+    match: np.ndarray
+    """Slope and offset that turn the measure into the log odds that the clip belongs with its prompt or image."""
 
     def save(self, path: Path) -> None:
         save_file({field.name: np.array(getattr(self, field.name), order="C") for field in fields(self)}, path)
@@ -56,4 +59,6 @@ def scores(head: Head | None, evidence: EvidenceTable) -> np.ndarray:
     linear = head.intercept + evidence.cues @ head.cue_weights + evidence.embedding @ head.embedding_weights
     # Bends into 0-1 without flattening, so that two very good clips still have an order.
     bent = (np.logaddexp(0, SHARPNESS * linear) - np.logaddexp(0, SHARPNESS * (linear - 1))) / SHARPNESS
-    return evidence.gate * bent
+    # People rate clips beside their own prompts, so ratings alone never show a head a wrong one.
+    belongs = np.minimum(2 * expit(head.match[0] * evidence.cues[:, 0] + head.match[1]), 1)
+    return evidence.gate * belongs * bent

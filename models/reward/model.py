@@ -1,5 +1,6 @@
 """The whole reward: backbones, six heads and their weights, stored as one folder."""
 
+import shutil
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
@@ -10,7 +11,8 @@ from anialign.models.reward.dimensions import WEIGH
 from anialign.models.reward.evidence import Observation
 from anialign.models.reward.head import EvidenceTable, Head, scores
 from anialign.models.reward.observer import Observer
-from anialign.models.reward.presets import PRESETS, Backbones
+from anialign.models.reward.presets import Backbones, backbones_for
+from anialign.settings import RewardSettings
 
 UNREADABLE_PROMPT = "the text model cannot read the prompt's language, so text_consistency is left empty"
 
@@ -21,6 +23,7 @@ class Judgement:
     """The six dimensions and `reward`. None where a dimension cannot apply."""
     size: dict[str, int]
     notes: list[str]
+    seen: Observation
 
 
 @dataclass
@@ -32,22 +35,27 @@ class RewardModel:
     """Who gave the ratings behind the heads: `people`, `simulated` or `none`."""
     weight_digests: dict[str, str] = field(default_factory=dict)
     """The backbones' weights that the heads were trained on."""
+    cast: Path | None = None
+    """Reference pictures of the characters."""
 
     def __post_init__(self) -> None:
-        self.observer = Observer(self.backbones)
+        self.observer = Observer(self.backbones, self.cast)
 
     @classmethod
-    def untrained(cls, preset: str) -> "RewardModel":
-        return cls(PRESETS[preset])
+    def untrained(cls, settings: RewardSettings) -> "RewardModel":
+        return cls(backbones_for(settings), weights=settings.weights.model_dump())
 
     @classmethod
     def from_folder(cls, folder: Path) -> "RewardModel":
         manifest = read_manifest(folder, "reward")
         heads = {name: Head.load(folder / f"{name}.safetensors") for name in manifest.pop("heads")}
-        return cls(Backbones(**manifest.pop("backbones")), heads, **manifest)
+        cast = folder / "characters" if manifest.pop("cast") else None
+        return cls(Backbones(**manifest.pop("backbones")), heads, **manifest, cast=cast)
 
     def save(self, folder: Path) -> None:
-        write_manifest(folder, "reward", asdict(self) | {"heads": list(self.heads)})
+        write_manifest(folder, "reward", asdict(self) | {"heads": list(self.heads), "cast": bool(self.cast)})
+        if self.cast:
+            shutil.copytree(self.cast, folder / "characters")
         for name, head in self.heads.items():
             head.save(folder / f"{name}.safetensors")
 
@@ -58,7 +66,7 @@ class RewardModel:
         seen = self.observer.observe(clip, prompt, image)
         size = dict(zip(("frames", "width", "height"), seen.clip["size"].tolist(), strict=True))
         notes = [UNREADABLE_PROMPT] if seen.prompt and not seen.prompt["readable"] else []
-        return Judgement(self.scores(seen), size, notes)
+        return Judgement(self.scores(seen), size, notes, seen)
 
     def scores(self, seen: Observation) -> dict[str, float | None]:
         found = {

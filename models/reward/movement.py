@@ -12,6 +12,7 @@ from anialign.models.reward.warping import beyond, flow_between, grey, length, p
 # Seconds between the drawings compared. Longer than a drawing on threes, so timing on ones or twos is the same.
 INTERVAL = 0.25
 TRACES = ("time", "change", "speed", "right", "down", "camera")
+ECC_STOP = (cv2.TERM_CRITERIA_COUNT | cv2.TERM_CRITERIA_EPS, 6, 1e-4)
 NEIGHBOURHOOD = np.ones((3, 3), np.uint8)
 
 
@@ -57,22 +58,33 @@ def _camera(flow: np.ndarray, start: np.ndarray, end: np.ndarray) -> np.ndarray:
         if points.sum() >= 12:
             matrix, _ = cv2.estimateAffine2D(grid[points], (grid + flow)[points], ransacReprojThreshold=0.5)
             if matrix is not None:
-                candidates.append(cv2.transform(grid, matrix) - grid)
+                candidates.append(cv2.transform(grid, _refined(matrix, start, end)) - grid)
     errors = [np.minimum(np.abs(start - pulled_back(end, camera)), 4)[rim].mean() for camera in candidates]
     return candidates[int(np.argmin(errors))]
+
+
+def _refined(matrix: np.ndarray, start: np.ndarray, end: np.ndarray) -> np.ndarray:
+    """Flow is too coarse to cancel a pan exactly, and what is left would pass for movement."""
+    try:
+        return cv2.findTransformECC(start, end, matrix.astype(np.float32), cv2.MOTION_AFFINE, ECC_STOP, None, 1)[1]
+    except cv2.error:
+        return matrix
 
 
 def _changed(start: np.ndarray, end: np.ndarray, camera: np.ndarray) -> np.ndarray:
     """0-1 for each pixel: how surely something other than the camera changed it."""
     held = pulled_back(end, camera)
     # A pixel's leeway forgives an inexact camera, and lines that merely boil.
-    excess = np.maximum(
-        beyond(start, cv2.erode(held, NEIGHBOURHOOD), cv2.dilate(held, NEIGHBOURHOOD)),
-        beyond(held, cv2.erode(start, NEIGHBOURHOOD), cv2.dilate(start, NEIGHBOURHOOD)),
-    )
+    excess = np.maximum(_beyond_leeway(start, held), _beyond_leeway(held, start))
     grain = min(float(np.median(np.abs(start - held))), 2)
     # What the camera has just brought into view cannot be compared.
     landing, margin = pixel_grid(start.shape) + camera, 4
     visible = cv2.inRange(landing, (margin, margin), (start.shape[1] - margin - 1, start.shape[0] - margin - 1)) > 0
     visible[:margin] = visible[-margin:] = visible[:, :margin] = visible[:, -margin:] = False
     return (np.clip((excess - 2 - 2 * grain) / 4, 0, 1) * visible).astype(np.float32)
+
+
+def _beyond_leeway(image: np.ndarray, other: np.ndarray) -> np.ndarray:
+    low, high = cv2.erode(other, NEIGHBOURHOOD), cv2.dilate(other, NEIGHBOURHOOD)
+    # Resampling softens a line by a share of its contrast.
+    return beyond(image, low, high) - 0.1 * (high - low)

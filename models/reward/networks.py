@@ -9,9 +9,10 @@ import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
-from anialign.models.hub import model_folder
-from anialign.models.reward.characters import Patches
+from anialign.errors import UserError
+from anialign.models.hub import load_weights, model_folder
 from anialign.models.reward.footage import resized, scaled_to_area
+from anialign.models.reward.patches import Patches
 
 DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
 # Without native support, bf16 is slower than fp32.
@@ -22,17 +23,16 @@ IMAGENET = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 
 
 class PatchNetwork:
-    def __init__(self, reference: str, side: int) -> None:
+    def __init__(self, reference: str) -> None:
         from transformers import Dinov2Model
 
-        self.side = side
-        self.model = _ready(Dinov2Model.from_pretrained(model_folder(reference), attn_implementation="eager"))
+        self.model = _ready(load_weights(Dinov2Model, reference, attn_implementation="eager"))
 
     @torch.inference_mode()
-    def __call__(self, images: Sequence[np.ndarray]) -> list[Patches]:
+    def __call__(self, images: Sequence[np.ndarray], side: int) -> list[Patches]:
         """The pictures share one shape."""
         patch = self.model.config.patch_size
-        scaled = [scaled_to_area(image, self.side, patch) for image in images]
+        scaled = [scaled_to_area(image, side, patch) for image in images]
         grid = scaled[0].shape[0] // patch, scaled[0].shape[1] // patch
         output = self.model(_batch(scaled, *IMAGENET), output_attentions=True)
         tokens = _unit(output.last_hidden_state)
@@ -48,6 +48,9 @@ class ImageTextNetwork:
         import open_clip
 
         name = f"local-dir:{model_folder(reference)}"
+        # Without weights that it knows, open_clip would carry on with random ones.
+        if not (model_folder(reference) / "open_clip_model.safetensors").is_file():
+            raise UserError(f"{reference}: it has no open_clip_model.safetensors. Name an open_clip SigLIP model.")
         self.model = _ready(open_clip.create_model(name))
         self.tokenizer = open_clip.get_tokenizer(name)
         self.trunk = self.model.visual.trunk
@@ -98,7 +101,7 @@ class VideoTextNetwork:
     def __init__(self, reference: str) -> None:
         from transformers import AutoTokenizer, XCLIPModel
 
-        self.model = _ready(XCLIPModel.from_pretrained(model_folder(reference)))
+        self.model = _ready(load_weights(XCLIPModel, reference))
         self.tokenizer = AutoTokenizer.from_pretrained(model_folder(reference))
 
     @torch.inference_mode()
@@ -114,6 +117,9 @@ class VideoTextNetwork:
         pieces = _pieces(text, self.tokenizer, limit)
         tokens = self.tokenizer(pieces, padding=True, truncation=True, max_length=limit, return_tensors="pt")
         return _unit(normalize(self.model.get_text_features(**tokens.to(DEVICE)).pooler_output.float()).mean(dim=0))
+
+
+ROLES: dict[str, type] = {"patches": PatchNetwork, "image_text": ImageTextNetwork, "video_text": VideoTextNetwork}
 
 
 def _pieces(text: str, tokenizer: Any, limit: int) -> list[str]:

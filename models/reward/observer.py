@@ -1,43 +1,48 @@
 """Looks once at a clip, an image or a text, for all six dimensions, and caches what it saw by content."""
 
+from collections.abc import Callable
 from dataclasses import asdict
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import Any
 
 import numpy as np
 
 from anialign.cache import Arrays, cached, folder_digest
-from anialign.errors import BadMedia
+from anialign.errors import BadMedia, UserError
 from anialign.files import digest, file_digest
 from anialign.images import read_image
 from anialign.models.hub import model_folder
-from anialign.models.reward import characters, picture
+from anialign.models.reward import characters, finding, picture
+from anialign.models.reward.cast import reference_pictures
 from anialign.models.reward.evidence import Observation
 from anialign.models.reward.footage import KEY_SIDE, read_footage, scaled_to_area
 from anialign.models.reward.movement import trace_movement
+from anialign.models.reward.patches import Patches
 from anialign.models.reward.phrases import PHRASES
 from anialign.models.reward.presets import Backbones
 from anialign.models.reward.steadiness import trace_steadiness
-from anialign.video import Video
+from anialign.video import Reel, Video
 
-if TYPE_CHECKING:
-    from anialign.models.reward.networks import ImageTextNetwork, PatchNetwork, VideoTextNetwork
-
-# The code that decides what a cache entry holds.
-SOURCES = ("characters", "footage", "movement", "networks", "observer", "phrases", "picture", "steadiness", "warping")
+# The modules that decide what a cache entry holds.
+SOURCES = "character_networks characters finding footage movement networks observer phrases picture steadiness warping"
 
 
 class Observer:
-    """The networks load only when something is not in the cache."""
-
-    def __init__(self, backbones: Backbones) -> None:
-        self.backbones = backbones
+    def __init__(self, backbones: Backbones, cast: Path | None = None) -> None:
+        self.backbones, self.cast = backbones, reference_pictures(cast) if cast else []
+        self._loaded: dict[str, Any] = {}
 
     def observe(self, clip: Path, prompt: str, image: Path | None) -> Observation:
+        return self.observe_made(_content(clip), lambda: Video(clip), prompt, image)
+
+    def observe_made(
+        self, content: str, make: Callable[[], Video | Reel], prompt: str, image: Path | None
+    ) -> Observation:
+        """`content` names the frames, which are made only if the cache lacks them."""
         seen_image = self.look(image) if image else None
-        key = digest(self._key, _content(clip), image and _content(image))
-        seen_clip = cached("clips", key, lambda: self._look_at_clip(clip, seen_image))
+        key = digest(self._key, content, image and (_content(image), self._cast_key))
+        seen_clip = cached("clips", key, lambda: self._look_at_clip(make(), seen_image))
         return Observation(seen_clip, self.read(prompt) if prompt.strip() else None, seen_image, self.phrases)
 
     def look(self, image: Path) -> Arrays:
@@ -45,8 +50,9 @@ class Observer:
 
     def read(self, text: str) -> Arrays:
         def embed() -> Arrays:
-            seen = {"readable": np.array(self._image_text.can_read(text)), "image_text": self._image_text.text(text)}
-            return seen | ({"video_text": self._video_text.text(text)} if self.backbones.video_text else {})
+            spaces = [role for role in ("image_text", "video_text") if getattr(self.backbones, role)]
+            readable = np.array(self._network("image_text").can_read(text))
+            return {"readable": readable} | {space: self._network(space).text(text) for space in spaces}
 
         return cached("texts", digest(self._key, text), embed)
 
@@ -57,66 +63,86 @@ class Observer:
 
     @cached_property
     def weight_digests(self) -> dict[str, str]:
-        roles = self.backbones.patches, self.backbones.image_text, self.backbones.video_text
-        return {model: folder_digest(model_folder(model), [".safetensors"]) for model in roles if model}
+        return {model: folder_digest(model_folder(model), [".safetensors"]) for model in self.backbones.models}
 
     @cached_property
     def _key(self) -> str:
-        code = [file_digest(Path(__file__).with_stem(name)) for name in SOURCES]
+        code = [file_digest(Path(__file__).with_stem(name)) for name in SOURCES.split()]
         return digest(code, asdict(self.backbones), self.weight_digests)
 
-    def _look_at_image(self, path: Path) -> Arrays:
-        image = scaled_to_area(read_image(path), KEY_SIDE)
-        patches = self._patches([image])[0]
-        regions = self._image_text.regions(image, characters.likeness_to_grid(patches, self._image_text.grid))
-        kinds = (self.phrases[name]["image_text"] for name in ("characters", "scenery"))
-        labels = characters.find_characters(patches, regions, *kinds)
-        return {
-            "summary": patches.summary,
-            "palette": picture.palette(image),
-            **characters.describe_characters(patches, labels),
-        }
+    @cached_property
+    def _cast_key(self) -> list[list[str]]:
+        return [[_content(path) for path in member] for member in self.cast]
 
-    def _look_at_clip(self, path: Path, image: Arrays | None) -> Arrays:
-        video, backbones = Video(path), self.backbones
+    @cached_property
+    def _seen_cast(self) -> list[list[Arrays]]:
+        for path in (path for member in self.cast for path in member):
+            if not self.look(path)["labels"].any():
+                raise UserError(f"{path}: no character was found in this reference picture. Crop it, or remove it.")
+        return [[self.look(path) for path in member] for member in self.cast]
+
+    def _look_at_image(self, path: Path) -> Arrays:
+        original = read_image(path)
+        image = scaled_to_area(original, KEY_SIDE)
+        patches = self._network("patches")([image], self.backbones.patch_side)[0]
+        labels = self._find_characters(original, image, patches)
+        seen = {"summary": patches.summary, "palette": picture.palette(image)}
+        if self.backbones.identity and labels.any():
+            seen["identity"] = self._network("identity")(characters.cutouts(image, labels, labels.max()))
+        return seen | characters.describe_characters(patches, labels)
+
+    def _find_characters(self, original: np.ndarray, image: np.ndarray, patches: Patches) -> np.ndarray:
+        if self.backbones.detector:
+            boxes = self._network("detector")(original)
+        else:
+            network = self._network("image_text")
+            regions = network.regions(image, finding.likeness_to_grid(patches, network.grid))
+            kinds = (self.phrases[name]["image_text"] for name in ("characters", "scenery"))
+            labels = finding.find_characters(patches, regions, *kinds)
+            if not self.backbones.segmenter:
+                return labels
+            boxes = finding.boxes_around(labels, original.shape)
+        outlined = self.backbones.segmenter and len(boxes)
+        masks = self._network("segmenter")(original, boxes) if outlined else finding.box_masks(boxes, original.shape)
+        return finding.labels_from(masks, patches.attention.shape)
+
+    def _look_at_clip(self, video: Video | Reel, image: Arrays | None) -> Arrays:
+        backbones = self.backbones
         footage = read_footage(video, backbones.flow_side, backbones.key_frames)
-        patches = self._patches(footage.keys)
+        patches = self._network("patches")(footage.keys, backbones.patch_side)
         every = backbones.key_frames // backbones.image_text_frames
         seen = {
             "size": np.array([len(video), video.width, video.height]),
+            "fps": np.array(video.fps),
             "key_time": footage.key_times,
             "summary": np.stack([frame.summary for frame in patches]),
             "palette": np.stack([picture.palette(key) for key in footage.keys]),
             "sharpness": np.array([picture.sharpness(key) for key in footage.keys]),
             "grain": np.array([picture.grain(key) for key in footage.keys]),
-            "image_text": self._image_text.images(footage.keys[every - 1 :: every], backbones.image_text_grid),
+            "image_text": self._network("image_text").images(
+                footage.keys[every - 1 :: every], backbones.image_text_grid
+            ),
             **trace_steadiness(footage),
             **trace_movement(footage),
         }
         if backbones.video_text:
-            seen["video_text"] = self._video_text.video(footage.keys)
-        if image and len(image["part_owner"]):
-            seen |= characters.follow_characters(image, patches)
+            seen["video_text"] = self._network("video_text").video(footage.keys)
+        if image and image["labels"].any():
+            seen |= characters.follow_characters(image, patches, self._seen_cast)
+        if image and "identity" in image:
+            count, masked = len(image["identity"]), zip(footage.keys, seen["character_masks"], strict=True)
+            embedded = np.stack([self._network("identity")(characters.cutouts(*each, count)) for each in masked])
+            seen["character_identity"] = (embedded * image["identity"]).sum(axis=-1)
         return seen
 
-    @cached_property
-    def _patches(self) -> "PatchNetwork":
-        from anialign.models.reward.networks import PatchNetwork
+    def _network(self, role: str) -> Any:
+        """Loaded, and torch with it, only when something is not in the cache."""
+        if role not in self._loaded:
+            from anialign.models.reward import character_networks, networks
 
-        return PatchNetwork(self.backbones.patches, self.backbones.patch_side)
-
-    @cached_property
-    def _image_text(self) -> "ImageTextNetwork":
-        from anialign.models.reward.networks import ImageTextNetwork
-
-        return ImageTextNetwork(self.backbones.image_text)
-
-    @cached_property
-    def _video_text(self) -> "VideoTextNetwork":
-        from anialign.models.reward.networks import VideoTextNetwork
-
-        assert self.backbones.video_text is not None
-        return VideoTextNetwork(self.backbones.video_text)
+            network = (networks.ROLES | character_networks.ROLES)[role]
+            self._loaded[role] = network(getattr(self.backbones, role))
+        return self._loaded[role]
 
 
 def _content(path: Path) -> str:

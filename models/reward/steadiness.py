@@ -11,7 +11,7 @@ from anialign.cache import Arrays
 from anialign.models.reward.footage import Footage
 from anialign.models.reward.warping import beyond, flow_between, grey, length, pulled_back
 
-TRACES = ("time", "flicker", "boil", "reversal", "travel", "mismatch")
+TRACES = ("time", "pulse", "flicker", "boil", "reversal", "travel", "mismatch")
 
 
 def trace_steadiness(footage: Footage) -> Arrays:
@@ -34,13 +34,16 @@ def _compare(
     followed = pulled_back(before, back), pulled_back(after, forth)
     # Where the flow is wrong, the unmoved neighbours may still explain the drawing.
     boil = np.minimum(_outside(drawing, *followed), _outside(drawing, before, after))
-    flicker = _outside(*(cv2.resize(image, (6, 6), interpolation=cv2.INTER_AREA) for image in (drawing, *followed)))
+    coarse = [cv2.resize(image, (6, 6), interpolation=cv2.INTER_AREA) for image in (drawing, *followed)]
+    flicker = _outside(*coarse)
+    pulse = _outside(*(image.mean(axis=(0, 1)) for image in coarse))
     # Flow means something only along lines.
     lines = np.abs(drawing - cv2.blur(drawing, (5, 5))).mean(axis=-1) + 1e-3
     # Steady movement has its neighbours on opposite sides; a jitter has both on one side.
     reversal = np.sqrt(np.maximum((back * forth).sum(axis=-1), 0))
     travel = (length(back) + length(forth)) / 2
     return (
+        pulse.mean(),
         flicker.mean(),
         boil.mean(),
         np.average(reversal, weights=lines) / side,

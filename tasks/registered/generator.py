@@ -18,8 +18,6 @@ from anialign.video import write_video
 
 
 class RegisteredGenerator(PythonModel):
-    _skip_type_hint_validation = True
-
     def load_context(self, context: Any) -> None:
         self.adapter = Path(context.artifacts["adapter"])
         self.sampler = Sampler(**context.model_config)
@@ -34,7 +32,7 @@ class RegisteredGenerator(PythonModel):
         use_adapter(base.generator, self.adapter)
         return base.generator
 
-    def predict(self, context: Any, model_input: Any, params: Any = None) -> pd.DataFrame:
+    def predict(self, context: Any, model_input: pd.DataFrame, params: Any = None) -> pd.DataFrame:
         rows = pd.DataFrame(model_input).reindex(columns=["image", "prompt", "seed", "out"])
         return pd.DataFrame({"clip": [str(self._make(*row)) for row in rows.itertuples(index=False)]})
 

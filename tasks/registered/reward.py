@@ -10,12 +10,10 @@ from anialign.api import Reward
 
 
 class RegisteredReward(PythonModel):
-    _skip_type_hint_validation = True
-
     def load_context(self, context: Any) -> None:
         self.reward = Reward.load(context.artifacts["reward"])
 
-    def predict(self, context: Any, model_input: Any, params: Any = None) -> pd.DataFrame:
+    def predict(self, context: Any, model_input: pd.DataFrame, params: Any = None) -> pd.DataFrame:
         rows = pd.DataFrame(model_input)
         return self.reward.score(rows["clip"], rows.get("prompt"), rows.get("image"))
 

@@ -9,10 +9,11 @@ from anialign.models.reward.evidence import Evidence, Observation, mostly_worst
 def weigh(seen: Observation) -> Evidence:
     clip = seen.clip
     looks = float((clip["image_text"] @ seen.direction("appealing", "spoiled")).mean())
-    sharpness = np.log(mostly_worst(clip["sharpness"]) + 0.1)
-    cleanness = mostly_worst(-np.log1p(clip["grain"]))
+    sharpness, cleanness = np.log(clip["sharpness"] + 0.1), -np.log1p(clip["grain"])
+    over_time = expit(30 * looks + 2.5 * sharpness + 1.5 * cleanness - 0.4)
     return Evidence(
-        measure=float(expit(30 * looks + 2.5 * (sharpness - 0.6) + 1.5 * (cleanness + 0.4) + 0.5)),
-        cues=[looks, sharpness, cleanness],
-        embedding=np.concatenate([clip["image_text"].mean(axis=0), clip["summary"].mean(axis=0)]),
+        measure=mostly_worst(over_time),
+        cues=[looks, mostly_worst(sharpness), mostly_worst(cleanness)],
+        embedding=seen.look,
+        timeline=(clip["key_time"], over_time),
     )

@@ -2,10 +2,11 @@
 
 import numpy as np
 
-from anialign.models.reward.evidence import Evidence, Observation, mostly_worst
+from anialign.models.reward.evidence import Evidence, Observation, forgiving, mostly_worst
 
 # A part's best match in a frame that does not hold its character.
 STRANGER = 0.3
+# In Lab units.
 COLOUR_SCALE = 20
 
 
@@ -15,11 +16,14 @@ def weigh(seen: Observation) -> Evidence | None:
         return None
     likeness, weakest = clip["character_likeness"], clip["character_weakest"]
     colour = np.exp(-clip["character_colour"] / COLOUR_SCALE)
-    shape = np.clip(((2 * likeness + weakest) / 3 - STRANGER) / (1 - STRANGER), 0, 1)
+    identity = [clip["character_identity"]] if "character_identity" in clip else []
+    shape = np.mean([likeness, likeness, weakest, *identity], axis=0)
+    kept = forgiving((shape - STRANGER) / (1 - STRANGER)) * colour
     return Evidence(
-        measure=_overall(shape * colour),
-        cues=[_overall(likeness), _overall(weakest), _overall(colour)],
-        embedding=clip["character_shift"].mean(axis=0),
+        measure=_overall(kept),
+        cues=[_overall(trace) for trace in (likeness, weakest, colour, *identity)],
+        embedding=clip["character_shift"].mean(axis=(0, 1)),
+        timeline=(clip["key_time"], kept.min(axis=1)),
     )
 
 

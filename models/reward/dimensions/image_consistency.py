@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from anialign.models.reward.evidence import Evidence, Observation, mostly_worst
+from anialign.models.reward.evidence import Evidence, Observation, forgiving, mostly_worst
 
 # In Lab units.
 COLOUR_SCALE = 10
@@ -12,10 +12,12 @@ def weigh(seen: Observation) -> Evidence | None:
     clip, image = seen.clip, seen.image
     if image is None:
         return None
-    content = mostly_worst(clip["summary"] @ image["summary"])
-    colour = mostly_worst(np.exp(-np.abs(clip["palette"] - image["palette"]).mean(axis=1) / COLOUR_SCALE))
+    content = clip["summary"] @ image["summary"]
+    colour = np.exp(-np.abs(clip["palette"] - image["palette"]).mean(axis=1) / COLOUR_SCALE)
+    over_time = forgiving(content) * (3 + colour) / 4
     return Evidence(
-        measure=max(content, 0) * (2 + colour) / 3,
-        cues=[content, colour],
+        measure=mostly_worst(over_time),
+        cues=[mostly_worst(content), mostly_worst(colour)],
         embedding=np.square(clip["summary"] - image["summary"]).mean(axis=0),
+        timeline=(clip["key_time"], over_time),
     )

@@ -6,7 +6,7 @@ from scipy.special import expit
 from anialign.models.reward.evidence import Evidence, Observation
 
 # The subject's flow over one interval, averaged over the whole frame, that counts as half of full motion.
-HALF_SPEED = 0.004
+HALF_SPEED = 0.002
 
 
 def weigh(seen: Observation) -> Evidence:
@@ -14,10 +14,10 @@ def weigh(seen: Observation) -> Evidence:
     speed, change = clip["interval_speed"], clip["interval_change"]
     # Shuffled or shaking frames travel far and get nowhere.
     purpose = 1 - float(clip["drawing_reversal"].sum() / (clip["drawing_travel"].sum() + 1e-9))
-    measured = float((speed / (speed + HALF_SPEED)).mean()) * purpose
+    over_time = purpose * speed / (speed + HALF_SPEED)
+    measure = float(over_time.mean())
     cues = [np.sqrt(speed.mean()) * purpose, np.sqrt(change.mean()) * purpose, purpose]
-    embedding = clip["summary"].mean(axis=0)
     if "video_text" in clip:
         lively = float(expit(50 * clip["video_text"] @ seen.direction("moving", "still", "video_text")))
-        measured, cues, embedding = 0.85 * measured + 0.15 * lively, [*cues, lively], clip["video_text"]
-    return Evidence(measured, cues, embedding, gate=seen.alive)
+        measure, cues = 0.85 * measure + 0.15 * lively, [*cues, lively]
+    return Evidence(measure, cues, seen.look, (clip["interval_time"], over_time), gate=seen.alive)

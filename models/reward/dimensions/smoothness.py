@@ -5,26 +5,19 @@ import numpy as np
 from anialign.models.reward.evidence import Evidence, Observation
 
 # How much of each fault would halve the measure on its own.
-HALVING = {"flicker": 3.0, "boil": 3.0, "reversal": 0.008}
+HALVING = {"pulse": 2.5, "flicker": 8.0, "boil": 5.0, "reversal": 0.008}
 
 
 def weigh(seen: Observation) -> Evidence:
-    faults = {name: _typical(seen.clip[f"drawing_{name}"]) for name in (*HALVING, "mismatch")}
-    summaries = seen.clip["summary"]
-    steps = np.linalg.norm(np.diff(summaries, axis=0), axis=1)
-    roughness = sum(faults[name] / halving for name, halving in HALVING.items())
+    traces = np.array([seen.clip[f"drawing_{name}"] / halving for name, halving in HALVING.items()])
+    faults = np.array([_typical(trace) for trace in traces])
+    steps = np.linalg.norm(np.diff(seen.clip["summary"], axis=0), axis=1)
     return Evidence(
-        measure=1 / (1 + roughness),
-        cues=[
-            *(-np.log1p(10 * faults[name] / halving) for name, halving in HALVING.items()),
-            -np.log1p(faults["mismatch"]),
-            -steps.mean(),
-            -steps.max(),
-        ],
-        embedding=np.concatenate(
-            [np.abs(np.diff(summaries, axis=0)).mean(axis=0), seen.clip["image_text"].mean(axis=0)]
-        ),
-        gate=seen.alive,
+        measure=float(1 / (1 + faults.sum())),
+        cues=[*-np.log1p(10 * faults), -np.log1p(_typical(seen.clip["drawing_mismatch"])), -steps.mean(), -steps.max()],
+        embedding=seen.look,
+        timeline=(seen.clip["drawing_time"], 1 / (1 + traces.sum(axis=0))),
+        gate=(1 + 2 * seen.alive) / 3,
     )
 
 

@@ -1,0 +1,75 @@
+"""The page behind `anialign score --html`: each dimension over time, the worst frames, the character masks."""
+
+import base64
+from collections.abc import Sequence
+from typing import Any
+
+import cv2
+import numpy as np
+
+from anialign.dataset.listing import Listed
+from anialign.dimensions import DIMENSIONS
+from anialign.images import read_image
+from anialign.models.reward.dimensions import WEIGH
+from anialign.models.reward.footage import scaled_to_area
+from anialign.models.reward.model import Judgement, RewardModel
+from anialign.progress import track
+from anialign.report.pages import render
+from anialign.video import Video
+
+THUMBNAIL_SIDE = 150
+TINTS = np.array([(0, 0, 0), (255, 64, 64), (64, 160, 255), (64, 220, 96), (255, 200, 0), (200, 96, 255)])
+# Pictures are inside the page. Past this many clips, the best and the worst half of it are explained.
+MOST_EXPLAINED = 100
+
+
+def explanation_page(model: RewardModel, ranked: Sequence[Listed], errors: Sequence[str]) -> str:
+    """The clips have been scored, so judging them again only reads the cache."""
+    half = MOST_EXPLAINED // 2
+    shown = ranked if len(ranked) <= MOST_EXPLAINED else [*ranked[:half], *ranked[-half:]]
+    clips = [_explain(each, model.judge(each.clip, each.prompt, each.image)) for each in track(shown, "explaining")]
+    return render("scores.html", clips=clips, errors=errors, ratings=model.ratings, total=len(ranked))
+
+
+def _explain(scored: Listed, judgement: Judgement) -> dict[str, Any]:
+    seen, video = judgement.seen, Video(scored.clip)
+
+    def frame_at(seconds: float) -> np.ndarray:
+        return next(video.frames([min(round(seconds * video.fps), len(video) - 1)]))
+
+    dimensions: dict[str, Any] = {}
+    for name in DIMENSIONS:
+        evidence = WEIGH[name](seen)
+        if evidence is None or not len(evidence.timeline[0]):
+            dimensions[name] = None
+            continue
+        times, values = evidence.timeline
+        points = " ".join(
+            f"{100 * t * video.fps / len(video):.1f},{40 * (1 - v):.1f}" for t, v in zip(times, values, strict=True)
+        )
+        worst = float(times[values.argmin()])
+        dimensions[name] = {"points": points, "worst_time": worst, "worst_frame": _thumbnail(frame_at(worst))}
+
+    masks = []
+    if scored.image and seen.image and "character_masks" in seen.clip:
+        masks.append(("start image", _thumbnail(read_image(scored.image), seen.image["labels"])))
+        keys = list(zip(seen.clip["key_time"], seen.clip["character_masks"], strict=True))
+        every = max(len(keys) // 4, 1)
+        masks += [(f"{time:.1f} s", _thumbnail(frame_at(time), labels)) for time, labels in keys[every - 1 :: every]]
+    return {
+        "name": scored.name,
+        "prompt": scored.prompt,
+        "scores": judgement.scores,
+        "notes": judgement.notes,
+        "frozen": seen.alive < 0.5,
+        "dimensions": dimensions,
+        "masks": masks,
+    }
+
+
+def _thumbnail(picture: np.ndarray, labels: np.ndarray | None = None) -> str:
+    small = scaled_to_area(picture, THUMBNAIL_SIDE)
+    if labels is not None:
+        fine = cv2.resize(labels, small.shape[1::-1], interpolation=cv2.INTER_NEAREST)
+        small = (0.6 * small + 0.4 * TINTS[fine]).astype(np.uint8)
+    return "data:image/jpeg;base64," + base64.b64encode(cv2.imencode(".jpg", small[..., ::-1])[1]).decode()

@@ -1,0 +1,70 @@
+"""Agreement with people by nested cross-validation over groups: python benchmarks/reward_agreement.py RATINGS"""
+
+from pathlib import Path
+
+import numpy as np
+import typer
+
+from anialign.dataset.checks import check_ratings
+from anialign.dataset.table import refuse_problems
+from anialign.dimensions import DIMENSIONS
+from anialign.models.reward.agreement import one_against_the_rest
+from anialign.models.reward.assessment import assess
+from anialign.models.reward.feedback import Feedback
+from anialign.models.reward.fitting import fit_head
+from anialign.models.reward.gathering import gather
+from anialign.models.reward.head import scores
+from anialign.models.reward.observer import Observer
+from anialign.models.reward.presets import PRESETS
+from anialign.models.reward.probes import Subject
+from anialign.report.summary import interval_text
+
+FOLDS = 5
+
+
+def main(ratings: Path, backbones: str = "standard", shuffles: int = 5) -> None:
+    """Ratings are 1-5. Each shuffle deals the groups into the outer folds afresh."""
+    table = check_ratings(ratings, [1, 5])
+    refuse_problems(table)
+    clips = table.rows.groupby("clip", sort=False).first()
+    subjects = [
+        Subject(table.locate(row.Index), row.prompt, table.locate(row.image) if row.image else None, row.group)
+        for row in clips.itertuples()
+    ]
+    groups, observer = clips["group"].to_numpy(str), Observer(PRESETS[backbones])
+    rated = [name for name in DIMENSIONS if name in table.columns]
+    means = (table.rows.groupby("clip", sort=False)[[f"{name}_value" for name in rated]].mean().to_numpy() - 1) / 4
+    results: dict[str, list[dict]] = {name: [] for name in rated}
+    for shuffle in range(shuffles):
+        names, numbers = np.unique(groups, return_inverse=True)
+        folds = np.random.default_rng(shuffle).permutation(len(names))[numbers] % FOLDS
+        # Gathered for each fold, so that no held-out prompt serves as a mismatch.
+        gathered = [gather(observer, subjects, folds != fold) for fold in range(FOLDS)]
+        for name, rating in zip(rated, means.T, strict=True):
+            rows = gathered[0][name].clips
+            feedback = Feedback(gathered[0][name].evidence, groups[rows], rating[rows], np.zeros((0, 3), int))
+            generators, predicted, guessed = clips["generator"].to_numpy(str)[rows], *np.zeros((2, len(rows)))
+            for fold in range(FOLDS):
+                test = folds[rows] == fold
+                head = fit_head(feedback[~test], gathered[fold][name].mismatched)
+                predicted[test] = scores(head, feedback.evidence[test])
+                guessed[test] = [feedback.rating[~test & (generators == each)].mean() for each in generators[test]]
+            results[name].append(assess(predicted, feedback, generators, guessed))
+
+    for name, runs in results.items():
+        given = table.rows.dropna(subset=f"{name}_value")
+        raters = one_against_the_rest(*(given[column].to_numpy() for column in ("clip", "rater", f"{name}_value")))
+        print(f"{name} (one rater against the others: {raters:.2f})")
+        for figure in (
+            "spearman",
+            "spearman_within_generator",
+            "spearman_of_generator_alone",
+            "pair_accuracy_any_generator",
+        ):
+            found = [run[figure] for run in runs if run[figure]]
+            mean = {key: np.mean([each[key] for each in found]) for key in ("mean", "low", "high")} if found else None
+            print(f"  {figure}: {interval_text(mean, '.3f')}; by shuffle", *(f"{each['mean']:.3f}" for each in found))
+
+
+if __name__ == "__main__":
+    typer.run(main)

@@ -1,0 +1,16 @@
+"""A folder of reference pictures, with a subfolder for each character."""
+
+from pathlib import Path
+
+from anialign.errors import UserError
+
+PICTURE_SUFFIXES = (".bmp", ".gif", ".jpeg", ".jpg", ".png", ".tif", ".tiff", ".webp")
+
+
+def reference_pictures(folder: Path) -> list[list[Path]]:
+    """By character. A picture that lies in the folder itself is a character of its own."""
+    members = [sorted(entry.rglob("[!.]*")) if entry.is_dir() else [entry] for entry in sorted(folder.glob("[!.]*"))]
+    pictures = [[path for path in member if path.suffix.lower() in PICTURE_SUFFIXES] for member in members]
+    if not any(pictures):
+        raise UserError(f"{folder}: there are no pictures in it. Give each character a subfolder of pictures.")
+    return [member for member in pictures if member]

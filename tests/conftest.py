@@ -1,0 +1,90 @@
+import json
+import os
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+from anialign.demo.animation import Faults, animate
+from anialign.demo.dataset import write_demo_data
+from anialign.demo.drawing import start_image
+from anialign.demo.scene import FPS, Scene
+from anialign.images import write_png
+from anialign.video import write_video
+from anialign.workspace import command_environment
+
+settings.register_profile("quick", derandomize=True, max_examples=60, deadline=None, database=None)
+settings.load_profile("quick")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def own_cache_and_servers(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("ANIALIGN_CACHE", str(tmp_path_factory.mktemp("cache")))
+        for name in ("MLFLOW_TRACKING_URI", "PREFECT_API_URL", "PREFECT_HOME"):
+            patch.delenv(name, raising=False)
+        yield
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    if "ANIALIGN_TEST_DATA" not in os.environ:
+        pytest.skip("ANIALIGN_TEST_DATA does not name the folder of real clips")
+    return Path(os.environ["ANIALIGN_TEST_DATA"])
+
+
+@pytest.fixture(scope="session")
+def shell():
+    """Runs a command as a user with the environment activated would, and checks its exit status."""
+
+    def run(*command, cwd=None, status=0):
+        arguments = [str(part) for part in command]
+        done = subprocess.run(arguments, cwd=cwd, env=command_environment(), capture_output=True, text=True)
+        assert done.returncode == status, done.stdout + done.stderr
+        return done
+
+    return run
+
+
+@pytest.fixture
+def drawn(tmp_path):
+    """Writes a scene's clip and start image. Returns the clip, the prompt and the image."""
+
+    def draw(number=4, name=None, **faults):
+        scene = Scene.numbered(number)
+        clip = tmp_path / (name or "-".join([str(number), *faults]) + ".mp4")
+        write_video(clip, animate(scene, Faults(**faults)), FPS)
+        write_png(tmp_path / f"scene-{number}.png", start_image(scene))
+        return clip, scene.prompt, tmp_path / f"scene-{number}.png"
+
+    return draw
+
+
+@pytest.fixture(scope="session")
+def finished(tmp_path_factory, shell):
+    """A small demo that has been through every stage. Tests that run it again leave it finished."""
+    folder = tmp_path_factory.mktemp("workspace") / "作品 one"
+    write_demo_data(folder / "data", {"train": 6, "test": 2}, {"train": 4, "validation": 1, "test": 2})
+    quick = ["finetune.steps=4", "generator.steps=4", "mine.min_gap=0", "reward.probe_clips=2"]
+    shell("anialign", "demo", folder, *(part for setting in quick for part in ("--set", setting)))
+    return folder
+
+
+@pytest.fixture(scope="session")
+def load():
+    return lambda path: json.loads(Path(path).read_bytes())
+
+
+@pytest.fixture(scope="session")
+def browser():
+    from playwright.sync_api import sync_playwright
+
+    program = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
+    if not program:
+        pytest.skip("no Chromium on PATH")
+    with sync_playwright() as playwright:
+        # Nothing but loopback resolves, so a page that needs the network fails here.
+        arguments = ["--disable-quic", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
+        yield playwright.chromium.launch(executable_path=program, args=arguments)

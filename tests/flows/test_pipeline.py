@@ -1,0 +1,145 @@
+import re
+import shutil
+import sys
+
+import pandas as pd
+import pytest
+from filelock import FileLock
+from mlflow import MlflowClient
+from ruamel.yaml import YAML
+
+from anialign.dimensions import DIMENSIONS
+from anialign.settings import read_settings, write_settings
+from anialign.video import read_frames
+
+AFTER_BETA = ["finetune@gapo", "finetune@dpo", "finetune@sft", "evaluate", "register"]
+
+
+def ran(done):
+    return re.findall(r"^Running stage '(.+)':", done.stdout, re.MULTILINE)
+
+
+def registry(folder):
+    return MlflowClient(f"sqlite:///{folder / 'mlflow.db'}")
+
+
+def test_the_reports_hold_what_they_promise_and_claim_nothing_on_two_prompts(finished, load):
+    evaluation, reward = load(finished / "reports/evaluation.json"), load(finished / "reports/reward.json")
+    assert (evaluation["prompts"], evaluation["promoted"]) == (2, None)
+    assert "too few test prompts" in evaluation["reasons"][0]
+    assert set(evaluation["variants"]) == {"gapo", "dpo", "sft"}
+    for results in evaluation["variants"].values():
+        assert [results[key]["low"] for key in ("reward_gain", "win_rate", "motion_ratio", "truth_gain")] == [None] * 4
+    assert (reward["ratings"], tuple(reward["dimensions"]), reward["probes"]["clips"]) == ("simulated", DIMENSIONS, 2)
+    assert reward["dimensions"]["smoothness"]["spearman"]["mean"] > 0.5
+
+
+def test_every_candidate_has_a_seed_of_its_own(finished, load):
+    groups = load(finished / "artifacts/candidates/candidates.json")["groups"]
+    assert len({candidate["seed"] for group in groups for candidate in group["candidates"]}) == 4 * 4
+
+
+def test_neither_driver_repeats_finished_work(finished, shell):
+    assert ran(shell("dvc", "repro", cwd=finished)) == []
+    assert "Everything is up to date" in shell("anialign", "run", cwd=finished).stderr
+
+
+def test_changing_beta_reruns_fine_tuning_and_what_follows_and_nothing_before(finished, shell):
+    params = (finished / "params.yaml").read_text()
+    planned = shell("anialign", "run", "--dry-run", "--set", "finetune.beta=33", cwd=finished).stdout
+    assert [line.partition(":")[0] for line in planned.splitlines()] == AFTER_BETA
+    assert (finished / "params.yaml").read_text() == params
+
+    write_settings(
+        finished / "params.yaml", read_settings(finished / "params.yaml").changed({"finetune": {"beta": 33}})
+    )
+    assert sorted(ran(shell("dvc", "repro", cwd=finished))) == sorted(AFTER_BETA)
+    assert "Everything is up to date" in shell("anialign", "run", cwd=finished).stderr
+
+
+def test_a_versions_run_has_its_settings_data_hash_and_commit(finished):
+    client = registry(finished)
+    version = client.get_model_version("anime-generator", "1")
+    run = client.get_run(version.run_id).data
+    assert "too few test prompts" in version.tags["gate"]
+    assert "champion" not in version.aliases
+    assert run.tags["data_hash"] == YAML(typ="safe").load(finished / "data.dvc")["outs"][0]["md5"]
+    assert (run.params["finetune.steps"], bool(run.tags["commit"])) == ("4", True)
+    assert "reward_gain.mean" in run.metrics
+
+    training = client.search_runs(["1"], "run_name = 'finetune@gapo'")[0]
+    assert {"loss", "margin", "pair_accuracy", "winner_error", "loser_error", "drift"} <= set(training.data.metrics)
+    assert len(client.get_metric_history(training.info.run_id, "loss")) == 4
+
+
+def test_both_champions_load_and_give_what_the_workspace_does(finished, shell, load, tmp_path):
+    # Two prompts cannot earn a promotion, so this copy is told that they did.
+    copy = shutil.copytree(finished, tmp_path / "copy", ignore=shutil.ignore_patterns("mlflow.db", ".work"))
+    report = copy / "reports/evaluation.json"
+    report.write_text(re.sub(r'"reasons": \[.*?\]', '"reasons": []', report.read_text(), flags=re.DOTALL))
+    for _ in range(2):
+        shell("anialign", "stage", "register", cwd=copy)
+    assert len(registry(copy).search_model_versions()) == 2
+
+    group = load(copy / "artifacts/scores.json")["groups"][0]
+    candidate = group["candidates"][0]
+    files = {name: str(copy / "artifacts/candidates" / candidate[name]) for name in ("clip", "image")}
+    rows = [{**files, "prompt": group["prompt"], "seed": candidate["seed"], "out": str(tmp_path / "made.mp4")}]
+    program = (
+        f"import mlflow; mlflow.set_tracking_uri('sqlite:///{copy}/mlflow.db'); load = mlflow.pyfunc.load_model\n"
+        f"load('models:/anime-generator@champion').predict({rows!r})\n"
+        f"print(load('models:/anime-reward@champion').predict({rows!r})['reward'][0])"
+    )
+    assert float(shell(sys.executable, "-c", program, cwd=tmp_path).stdout) == candidate["reward"]
+    # The same seed with a barely trained adapter: nearly the candidate, and not quite.
+    assert 0 < abs(read_frames(tmp_path / "made.mp4") - read_frames(copy / files["clip"]).astype(int)).mean() < 5
+
+    options = "--prompt", group["prompt"], "--image", files["image"], "--out", "scores.csv"
+    shell("anialign", "score", files["clip"], "--reward", "models:/anime-reward@champion", *options, cwd=copy)
+    assert pd.read_csv(copy / "scores.csv")["reward"][0] == pytest.approx(candidate["reward"], abs=1e-6)
+
+
+def test_a_second_run_in_one_workspace_is_refused(finished, shell):
+    with FileLock(finished / ".work/run.lock"):
+        assert "another run is using this workspace" in shell("anialign", "run", cwd=finished, status=2).stderr
+
+
+def test_bad_rows_stop_the_run_before_any_training(drawn, shell, tmp_path):
+    drawn(name="a.mp4")
+    (tmp_path / "r.csv").write_text("clip,motion\na.mp4,3\n")
+    shell("anialign", "init", "ws", "--ratings", "r.csv", cwd=tmp_path)
+    with (tmp_path / "ws/data/ratings.csv").open("a") as file:
+        file.write("gone.mp4,7\n")
+    errors = shell("anialign", "run", cwd=tmp_path / "ws", status=2).stderr
+    assert "data/ratings.csv, line 3: motion is 7" in errors
+    assert "data/ratings.csv, line 3: data/gone.mp4: no such file" in errors
+    assert "Traceback" not in errors
+    assert not (tmp_path / "ws/artifacts/features").exists()
+
+
+def test_with_no_ratings_and_no_pairs_every_stage_says_why_and_nothing_is_promoted(drawn, shell, load, tmp_path):
+    _, prompt, image = drawn()
+    (tmp_path / "p.txt").write_text(f"{prompt}@@{image.name}\n")
+    quick = "--set", "mine.min_gap=1", "--set", "generator.steps=2"
+    shell("anialign", "init", "ws", "--prompts", "p.txt", *quick, cwd=tmp_path)
+    shell("dvc", "repro", cwd=tmp_path / "ws")
+    evaluation = load(tmp_path / "ws/reports/evaluation.json")
+    assert evaluation["reasons"] == ["no group gave a usable pair", "no ratings stand behind the reward"]
+    assert sum(load(tmp_path / "ws/reports/mining.json")["dropped"].values()) == 1
+    assert load(tmp_path / "ws/reports/registry.json") == {"anime-reward": {"version": 1, "champion": False}}
+
+
+def test_real_ratings_and_real_images_go_through_every_stage(real_data, shell, load, tmp_path):
+    tables = "--ratings", real_data / "fetv/ratings.csv", "--prompts", real_data / "animationbench/clips.csv"
+    shell("anialign", "init", tmp_path, *tables, "--set", "finetune.steps=2", "--set", "finetune.compare=[]")
+    assert "too few test prompts" in shell("anialign", "run", "--set", "reward.probe_clips=1", cwd=tmp_path).stdout
+    reward = load(tmp_path / "reports/reward.json")
+    assert reward["ratings"] == "people"
+    assert reward["dimensions"]["smoothness"]["spearman"]["mean"] > 0.5
+    assert reward["dimensions"]["motion"]["basis"] == "training-free measure"
+    assert list(load(tmp_path / "reports/evaluation.json")["variants"]) == ["gapo"]
+
+    clips = real_data / "anisora/clips.csv"
+    shell("anialign", "score", clips, "--reward", tmp_path / "artifacts/reward", "--out", tmp_path / "scores.csv")
+    table = pd.read_csv(tmp_path / "scores.csv")
+    assert (table["reward"].between(0, 1).sum(), table["text_consistency"].count()) == (10, 8)
