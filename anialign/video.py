@@ -4,7 +4,6 @@ import sys
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
-from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -17,12 +16,31 @@ from anialign.files import written_whole
 SUFFIXES = (".avi", ".gif", ".m4v", ".mkv", ".mov", ".mp4", ".webm")
 
 
+def _import_decord() -> Any:
+    """On import, decord loads every library of the `nvidia` package for the whole process.
+
+    One of them, NVBLAS, then takes over torch's matrix products and crashes. So it must not find that package.
+    """
+    nvidia = sys.modules.get("nvidia")
+    sys.modules["nvidia"] = None  # type: ignore[assignment]
+    try:
+        import decord
+    finally:
+        del sys.modules["nvidia"]
+        if nvidia:
+            sys.modules["nvidia"] = nvidia
+    decord.logging.set_level(decord.logging.QUIET)
+    return decord
+
+
+decord = _import_decord()
+DECODER_ERRORS = decord.DECORDError, decord.DECORDLimitReachedError
+
+
 class Video:
     """A clip that is decoded one frame at a time, so that memory does not grow with its length."""
 
     def __init__(self, path: Path) -> None:
-        decord = _decord()
-        self._failures = decord.DECORDError, decord.DECORDLimitReachedError
         self.path = path
         if not path.is_file():
             raise BadMedia(f"{path}: no such file.")
@@ -31,7 +49,7 @@ class Video:
         try:
             # Without a tolerance, decord silently repeats a good frame in place of each damaged one.
             self._reader = decord.VideoReader(str(path), num_threads=1, fault_tol=1e-9)
-        except (RuntimeError, AssertionError, *self._failures) as error:
+        except (RuntimeError, AssertionError, *DECODER_ERRORS) as error:
             raise BadMedia(f"{path}: no video can be read from it; it is cut short, or not a video.") from error
         if len(self) < 2:
             raise BadMedia(f"{path}: it has a single frame, so it is a picture and not a clip.")
@@ -46,9 +64,11 @@ class Video:
         for index in range(len(self)) if indices is None else indices:
             try:
                 frame = self._reader[int(index)]
-            except (StopIteration, *self._failures) as error:
+            except (StopIteration, *DECODER_ERRORS) as error:
                 raise BadMedia(f"{self.path}: frame {index} cannot be decoded; the file is damaged.") from error
-            yield frame.asnumpy()
+            # At widths such as 48, 96 and 144, decord hands over each row's padding as extra channels.
+            height, width = frame.shape[:2]
+            yield frame.asnumpy().reshape(height, -1)[:, : 3 * width].reshape(height, width, 3)
 
 
 @dataclass(frozen=True)
@@ -71,24 +91,6 @@ class Reel:
 
     def frames(self, indices: Iterable[int]) -> Iterator[np.ndarray]:
         return (self.pixels[index] for index in indices)
-
-
-@cache
-def _decord() -> Any:
-    """On import, decord loads every library of the `nvidia` package for the whole process.
-
-    One of them, NVBLAS, then takes over torch's matrix products and crashes. So it must not find that package.
-    """
-    nvidia = sys.modules.get("nvidia")
-    sys.modules["nvidia"] = None  # type: ignore[assignment]
-    try:
-        import decord
-    finally:
-        del sys.modules["nvidia"]
-        if nvidia:
-            sys.modules["nvidia"] = nvidia
-    decord.logging.set_level(decord.logging.QUIET)
-    return decord
 
 
 def read_frames(path: Path) -> np.ndarray:

@@ -43,7 +43,7 @@ WORK = Path(".work")
 
 
 def is_workspace() -> bool:
-    return PARAMS.is_file() and GRAPH.is_file() and b"anialign stage" in GRAPH.read_bytes()
+    return GRAPH.is_file() and b"anialign stage" in GRAPH.read_bytes()
 
 
 def require_workspace() -> None:

@@ -1,6 +1,7 @@
 """The stages of `dvc.yaml`, and which of them are out of date."""
 
 import difflib
+import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -11,6 +12,9 @@ from dvc.repo import Repo
 
 from anialign import workspace
 from anialign.errors import UserError
+
+# DVC prints advice on git to standard output, which is for results.
+logging.getLogger("dvc").setLevel(logging.WARNING)
 
 
 @dataclass(frozen=True)

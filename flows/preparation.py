@@ -2,7 +2,7 @@
 
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager, redirect_stdout
+from contextlib import contextmanager
 from pathlib import Path
 
 from dvc.repo import Repo
@@ -17,7 +17,8 @@ from anialign.settings import Settings, write_settings
 from anialign.tasks.code import code_hashes
 
 GIT_IGNORES = "/.work/\n/artifacts/\n/code.yaml\n/data\n/mlflow.db*\n/mlruns/\n/reports/\n/samples/\n"
-DVC_IGNORES = "__pycache__\n/.venv\n/mlruns\n/samples\n/.work/*\n!/.work/source\n"
+# The last line that matches wins, so __pycache__ comes after the exception.
+DVC_IGNORES = "/.venv\n/mlruns\n/samples\n/.work/*\n!/.work/source\n__pycache__\n"
 
 
 def create_workspace(settings: Settings) -> None:
@@ -29,8 +30,7 @@ def create_workspace(settings: Settings) -> None:
         if not Path(name).exists():
             write_text(Path(name), text)
     if not Path(".dvc").exists():
-        with redirect_stdout(None):
-            Repo.init(no_scm=not Path(".git").exists()).close()
+        Repo.init(no_scm=not Path(".git").exists()).close()
         with repository() as repo, repo.config.edit() as config:
             config["core"].update(analytics=False, check_update=False)
     workspace.DATA.mkdir(exist_ok=True)

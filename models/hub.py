@@ -29,8 +29,9 @@ def load_weights(architecture: Any, reference: str, **options: Any) -> Any:
         model, loading = architecture.from_pretrained(
             model_folder(reference), use_safetensors=True, output_loading_info=True, **options
         )
-    except OSError as error:
-        raise UserError(f"{reference}: it cannot be loaded as a {architecture.__name__} ({error}).") from error
+    except (OSError, ValueError, RuntimeError) as error:
+        cause = str(error).splitlines()[0]
+        raise UserError(f"{reference}: it cannot be loaded as a {architecture.__name__} ({cause}).") from error
     if missing := sorted(loading["missing_keys"]):
         raise UserError(f"{reference}: it is not a {architecture.__name__}; it lacks weights such as {missing[0]}.")
     return model

@@ -26,6 +26,7 @@ STAGES = (
 )
 # They decide no stage's result: settings reach DVC through params.yaml.
 UNHASHED = {"anialign.progress", "anialign.settings", "anialign.tasks.tracking"}
+PAGES = "anialign.report.pages"
 
 
 def run(settings: Settings) -> None:
@@ -76,5 +77,5 @@ def _read(module: str) -> tuple[str, list[str]]:
             imports += [alias.name for alias in node.names]
         elif isinstance(node, ast.ImportFrom) and node.module:
             imports += [node.module, *(f"{node.module}.{alias.name}" for alias in node.names)]
-    templates = [file_digest(template) for template in sorted(path.parent.glob("templates/*"))]
+    templates = [file_digest(template) for template in sorted(path.parent.glob("templates/*")) if module == PAGES]
     return digest(ast.unparse(tree), templates), imports

@@ -11,7 +11,7 @@ from anialign.models.reward.assessment import warnings_about
 from anialign.models.reward.head import Head
 from anialign.models.reward.model import RewardModel
 from anialign.models.reward.presets import Backbones
-from anialign.models.reward.probes import run_probes
+from anialign.models.reward.probes import Subject, run_probes
 from anialign.progress import say
 from anialign.report.summary import reward_summary
 from anialign.settings import Settings
@@ -44,8 +44,12 @@ def run(settings: Settings) -> None:
 
 
 def _probe(model: RewardModel, clips: Sequence[RatedClip], count: int) -> dict[str, Any]:
-    """One clip from each source, held-out sources first. Ordered by content, which knows nothing of quality."""
-    by_source: dict[str, RatedClip] = {}
+    """The best clip of each source, held-out sources first: one that flickers already has little left to spoil."""
+    by_source: dict[str, list[Subject]] = {}
     for clip in sorted(clips, key=lambda clip: (clip.split != "test", clip.content)):
-        by_source.setdefault(clip.source, clip)
-    return run_probes(model, [subject_of(clip) for clip in by_source.values()][:count])
+        by_source.setdefault(clip.source, []).append(subject_of(clip))
+
+    def reward(subject: Subject) -> float:
+        return model.judge(subject.clip, subject.prompt, subject.image).scores["reward"] or 0
+
+    return run_probes(model, [max(subjects, key=reward) for subjects in list(by_source.values())[:count]])

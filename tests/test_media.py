@@ -29,6 +29,13 @@ def test_a_written_clip_keeps_its_colours(tmp_path, size):
     assert np.abs(read_frames(tmp_path / "red.mp4") - frames.astype(int)).max() <= 3
 
 
+@pytest.mark.parametrize("width", [32, 48, 50, 96, 144])
+def test_a_narrow_clip_is_read_pixel_for_pixel(tmp_path, width):
+    frames = np.broadcast_to(np.linspace(0, 250, width).astype(np.uint8)[:, None], (2, 32, width, 3)).copy()
+    write_video(tmp_path / "narrow.mp4", frames, 8)
+    assert np.abs(read_frames(tmp_path / "narrow.mp4") - frames.astype(int)).max() <= 6
+
+
 def test_an_unusable_clip_is_named_with_its_cause(drawn, tmp_path):
     clip, _, image = drawn()
     cases = {"empty": (b"", "is empty"), "cut": (clip.read_bytes()[:3000], "cut short"), "text": (b"hi", "not a video")}

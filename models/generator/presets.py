@@ -34,7 +34,7 @@ ATTENTION = ("to_q", "to_k", "to_v", "to_out.0")
 BUNDLED = {"cel-tiny": Path(__file__).parent / "cel-tiny"}
 PRESETS = {
     "cel-tiny": (
-        Sampler("cel-tiny", steps=10, guidance=1.0, dynamic_guidance=False, fps=8, batch=8),
+        Sampler("cel-tiny", steps=10, guidance=2.0, dynamic_guidance=False, fps=8, batch=8),
         Tuning(
             beta=100,
             learning_rate=1e-3,

@@ -14,6 +14,9 @@ FOLDS = 5
 FEWEST_JUDGEMENTS = 12
 # For the cues and for the embedding, strongest first: a tie goes to the simpler head.
 PENALTIES = list(product((1e6, 10.0, 1.0), (1e6, 10.0, 3.0, 1.0, 0.3, 0.1, 0.03)))
+# Ratings never cover every fault that the measure knows, so a head keeps this share of the weight that the measure
+# would earn alone.
+KEPT_OF_MEASURE = 0.4
 
 
 def fit_head(feedback: Feedback, mismatched: np.ndarray) -> Head | None:
@@ -46,7 +49,7 @@ def _fit_match(matched: np.ndarray, mismatched: np.ndarray) -> np.ndarray:
 
     def loss(line: np.ndarray) -> float:
         right, wrong = (line[0] * side + line[1] for side in (matched, mismatched))
-        return np.logaddexp(0, -right).mean() + np.logaddexp(0, wrong).mean() + 1e-4 * line[0] ** 2
+        return np.logaddexp(0, -right).mean() + np.logaddexp(0, wrong).mean() + 1e-3 * line[0] ** 2
 
     return optimize.minimize(loss, np.zeros(2), bounds=[(0, None), (None, None)]).x
 
@@ -71,6 +74,10 @@ class _Ridge:
         self.embedding_scale = (evidence.embedding.std(axis=0) + 1e-6) * np.sqrt(evidence.embedding.shape[1])
         self.cues = matrix @ ((evidence.cues - self.cue_mean) / self.cue_scale)
         self.target = target - matrix @ np.full(len(evidence.gate), self.level)
+        measure = self.cues[:, 0]
+        self.kept = KEPT_OF_MEASURE * max(measure @ self.target / (measure @ measure + 1), 0)
+        self.target -= self.kept * measure
+        self.embedding = evidence.embedding
         embedding = matrix @ ((evidence.embedding - self.embedding_mean) / self.embedding_scale)
         self.left, self.strengths, self.right = linalg.svd(embedding, full_matrices=False)
 
@@ -83,6 +90,8 @@ class _Ridge:
         cues = optimize.nnls(np.vstack([columns[:, :-1], penalties]), np.pad(columns[:, -1], (0, len(penalties))))[0]
         left_over = self.left.T @ (self.target - self.cues @ cues)
         embedding = (self.strengths / (self.strengths**2 + embedding_penalty) * left_over) @ self.right
+        cues[0] += self.kept
         cue_weights, embedding_weights = cues / self.cue_scale, embedding / self.embedding_scale
         intercept = self.level - self.cue_mean @ cue_weights - self.embedding_mean @ embedding_weights
-        return Head(np.array(intercept), cue_weights, embedding_weights, match)
+        reach = np.quantile(self.embedding @ embedding_weights, [0, 1])
+        return Head(np.array(intercept), cue_weights, embedding_weights, reach, match)

@@ -41,6 +41,8 @@ class Head:
     intercept: np.ndarray
     cue_weights: np.ndarray
     embedding_weights: np.ndarray
+    reach: np.ndarray
+    """The least and the most that the embedding added in training. A strange clip gets no more than that."""
     match: np.ndarray
     """Slope and offset that turn the measure into the log odds that the clip belongs with its prompt or image."""
 
@@ -56,7 +58,8 @@ def scores(head: Head | None, evidence: EvidenceTable) -> np.ndarray:
     """0-1. Without a head, the training-free measure stands alone."""
     if head is None or not len(evidence.gate):
         return evidence.gate * evidence.cues[:, 0]
-    linear = head.intercept + evidence.cues @ head.cue_weights + evidence.embedding @ head.embedding_weights
+    learned = np.clip(evidence.embedding @ head.embedding_weights, *head.reach)
+    linear = head.intercept + evidence.cues @ head.cue_weights + learned
     # Bends into 0-1 without flattening, so that two very good clips still have an order.
     bent = (np.logaddexp(0, SHARPNESS * linear) - np.logaddexp(0, SHARPNESS * (linear - 1))) / SHARPNESS
     # People rate clips beside their own prompts, so ratings alone never show a head a wrong one.

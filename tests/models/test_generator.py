@@ -50,7 +50,7 @@ def theirs(pipeline, sampler=SAMPLER):
     return 255 * frames
 
 
-@pytest.mark.parametrize("changes", [{}, {"guidance": 3.0}, {"guidance": 6.0, "dynamic_guidance": True}])
+@pytest.mark.parametrize("changes", [{}, {"guidance": 1.0}, {"guidance": 6.0, "dynamic_guidance": True}])
 def test_sampling_matches_the_stock_pipeline(generator, stock, changes):
     sampler = replace(SAMPLER, **changes)
     assert np.abs(ours(generator, sampler)[1] - theirs(stock, sampler)).max() < 0.6
@@ -59,7 +59,7 @@ def test_sampling_matches_the_stock_pipeline(generator, stock, changes):
 def test_an_adapter_gives_the_same_clip_in_the_stock_pipeline(generator, stock, tmp_path):
     base = ours(generator)
     for weight in add_adapter(generator, TUNING, seed=0):
-        weight.data += 0.03 * torch.randn_like(weight)
+        weight.data += 0.1 * torch.randn_like(weight)
     tuned = ours(generator)
     save_adapter(generator, tmp_path)
     stock.load_lora_weights(tmp_path)

@@ -24,6 +24,8 @@ def weigh(seen: Observation) -> Evidence | None:
         cues=[_overall(trace) for trace in (likeness, weakest, colour, *identity)],
         embedding=clip["character_shift"].mean(axis=(0, 1)),
         timeline=(clip["key_time"], kept.min(axis=1)),
+        # Freezing keeps a character perfectly, and must not pay.
+        gate=(1 + seen.alive) / 2,
     )
 
 

@@ -13,7 +13,7 @@ def weigh(seen: Observation) -> Evidence:
     clip = seen.clip
     speed, change = clip["interval_speed"], clip["interval_change"]
     # Shuffled or shaking frames travel far and get nowhere.
-    purpose = 1 - float(clip["drawing_reversal"].sum() / (clip["drawing_travel"].sum() + 1e-9))
+    purpose = 1 - float(clip["drawing_reversal"].sum() / (clip["drawing_travel"].sum() + 1e-9)) ** 2
     over_time = purpose * speed / (speed + HALF_SPEED)
     measure = float(over_time.mean())
     cues = [np.sqrt(speed.mean()) * purpose, np.sqrt(change.mean()) * purpose, purpose]

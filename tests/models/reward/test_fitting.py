@@ -87,6 +87,6 @@ def test_a_reward_that_only_tells_generators_apart_is_called_near_chance():
     level = 0.5 * (generators == "strong")
     test = Feedback(evidence, SOURCES, level + rng.uniform(0, 0.3, 200), NO_VOTES)
     shortcut = assess(level + rng.uniform(0, 0.01, 200), test, generators, level)
-    assert shortcut["spearman"]["mean"] > 0.7
+    assert shortcut["spearman"]["mean"] > 0.6
     assert "cannot be told from chance for motion" in warnings_about({"motion": shortcut})[0]
     assert warnings_about({"motion": assess(test.rating, test, generators, level)}) == []

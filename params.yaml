@@ -1,0 +1,50 @@
+seed: 0
+ratings:
+  scale:
+  - 1.0
+  - 5.0
+  simulated: true
+split:
+  test: 0.2
+  validation: 0.1
+reward:
+  backbones: small
+  roles:
+    patches:
+    image_text:
+    video_text:
+    detector:
+    segmenter:
+    identity:
+  weights:
+    smoothness: 1.0
+    motion: 1.0
+    appeal: 1.0
+    text_consistency: 1.0
+    image_consistency: 1.0
+    character_consistency: 1.0
+  probe_clips: 6
+generator:
+  model: cel-tiny
+  steps:
+  guidance:
+generate:
+  candidates: 4
+mine:
+  min_gap: 0.02
+  motion_floor: 0.8
+finetune:
+  beta:
+  learning_rate:
+  steps:
+  pairs_per_step:
+  rank:
+  checkpoint_every: 25
+  max_drift: 2.0
+  compare:
+  - dpo
+  - sft
+evaluate:
+  samples: 1
+  min_motion_ratio: 0.95
+  truth: anialign.demo.truth:true_quality
