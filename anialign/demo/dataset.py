@@ -25,7 +25,7 @@ DEMO_SETTINGS: dict[str, object] = {
 }
 RATED_SCENES = {"train": 56, "test": 14}
 CLIPS_PER_SCENE = 4
-PROMPTS = {"validation": 32, "test": 64, "train": 112}
+PROMPTS = {"validation": 32, "test": 64, "train": 96}
 NOTICE = "SIMULATED.md"
 
 

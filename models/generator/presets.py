@@ -36,9 +36,9 @@ PRESETS = {
     "cel-tiny": (
         Sampler("cel-tiny", steps=10, guidance=2.0, dynamic_guidance=False, fps=8, batch=8),
         Tuning(
-            beta=100,
-            learning_rate=1e-3,
-            steps=150,
+            beta=700,
+            learning_rate=4e-4,
+            steps=100,
             pairs_per_step=4,
             rank=8,
             targets=ATTENTION,

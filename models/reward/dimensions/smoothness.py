@@ -14,25 +14,29 @@ def weigh(seen: Observation) -> Evidence:
     traces = np.array([seen.clip[f"drawing_{name}"] / halving for name, halving in HALVING.items()])
     # The further things move between drawings, the more of these the flow's own errors cause. Not so the pulse.
     traces[1:] /= 1 + seen.clip["drawing_travel"] / FAST
-    faults = np.array([_typical(trace) for trace in traces])
+    counted = _without_impact_frames(traces.sum(axis=0))
+    *faults, mismatch = np.vstack([traces, seen.clip["drawing_mismatch"]]) @ counted / max(counted.sum(), 1)
     steps = np.linalg.norm(np.diff(seen.clip["summary"], axis=0), axis=1)
     return Evidence(
-        measure=float(1 / (1 + faults.sum())),
+        measure=float(1 / (1 + sum(faults))),
         cues=[
-            -np.sqrt(faults.sum()),
-            *-np.log1p(10 * faults),
-            -np.log1p(_typical(seen.clip["drawing_mismatch"])),
+            -np.sqrt(sum(faults)),
+            *-np.log1p(10 * np.array(faults)),
+            -np.log1p(mismatch),
             -steps.mean(),
             -steps.max(),
         ],
         embedding=seen.look,
         timeline=(seen.clip["drawing_time"], 1 / (1 + traces.sum(axis=0))),
-        gate=(1 + 2 * seen.alive) / 3,
+        gate=(1 + seen.alive) / 2,
     )
 
 
-def _typical(trace: np.ndarray) -> float:
-    """The mean, with the highest values cut down: an impact frame or a smear is drawn on purpose."""
-    # Each upsets its own value and both its neighbours'.
-    excused = min(3 * (1 + len(trace) // 100), len(trace) // 2)
-    return float(np.minimum(trace, np.sort(trace)[-1 - excused]).mean()) if len(trace) else 0
+def _without_impact_frames(roughness: np.ndarray) -> np.ndarray:
+    """Which drawings count. The worst in every hundred is excused: an impact frame or a smear is drawn on purpose."""
+    counted = np.ones(len(roughness), bool)
+    for _ in range(1 + len(roughness) // 100 if len(roughness) > 4 else 0):
+        worst = int(np.where(counted, roughness, -1).argmax())
+        # It upsets its neighbours too.
+        counted[max(worst - 1, 0) : worst + 2] = False
+    return counted
