@@ -2,7 +2,7 @@ PYTHON ?= python3.11
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: demo install test lint
+.PHONY: demo install test docs lint
 
 demo: $(INSTALLED)
 	$(BIN)/anialign demo .
@@ -11,6 +11,9 @@ install: $(INSTALLED)
 
 test: $(INSTALLED)
 	$(BIN)/pytest
+
+docs: $(INSTALLED)
+	$(BIN)/python docs/write_settings.py > docs/settings.md
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

@@ -80,7 +80,7 @@ stages:
     do:
       cmd: anialign stage finetune ${item}
       deps: [artifacts/candidates, artifacts/pairs.json]
-      params: [seed, generator.model, finetune, code.yaml: [finetune]]
+      params: [seed, generator.model, finetune, "objectives.${item}", code.yaml: [finetune]]
       outs:
         - artifacts/adapters/${item}
       meta: {pool: gpu}
@@ -93,7 +93,7 @@ stages:
       - artifacts/reward
       - reports/mining.json
       - reports/reward.json
-    params: [seed, generator, evaluate, code.yaml: [evaluate, generator_weights]]
+    params: [seed, generator, evaluate, code.yaml: [evaluate, generator_weights, truth]]
     outs: [reports/report.html]
     metrics:
       - reports/evaluation.json: {cache: false}

@@ -32,7 +32,7 @@ generate:
   candidates: 4
 mine:
   min_gap: 0.02
-  motion_floor: 0.8
+  motion_floor: 0.9
 finetune:
   beta:
   learning_rate:
@@ -41,9 +41,10 @@ finetune:
   rank:
   checkpoint_every: 25
   max_drift: 2.0
-  compare:
-  - dpo
-  - sft
+objectives:
+  gapo: true
+  dpo: true
+  sft: true
 evaluate:
   samples: 1
   min_motion_ratio: 0.95

@@ -96,7 +96,7 @@ class GenerateSettings(Section):
 class MineSettings(Section):
     min_gap: float = Field(0.02, ge=0, le=1)
     """The least difference in reward between winner and loser."""
-    motion_floor: float = Field(0.8, ge=0, le=1)
+    motion_floor: float = Field(0.9, ge=0, le=1)
     """A winner moves at least this share of its group's mean optical flow."""
 
 
@@ -115,8 +115,15 @@ class FinetuneSettings(Section):
     """Steps between checkpoints. Drift is measured at each."""
     max_drift: float = Field(2.0, gt=1)
     """Training stops past this drift, and keeps the checkpoint before."""
-    compare: list[Literal["dpo", "sft"]] = ["dpo", "sft"]
-    """Objectives trained and evaluated beside GAPO."""
+
+
+class Objectives(Section):
+    gapo: Literal[True] = True
+    """GAPO always runs: it is the one that can be promoted."""
+    dpo: bool = True
+    """Train and evaluate plain DPO for comparison."""
+    sft: bool = True
+    """Train and evaluate SFT on the winners for comparison."""
 
 
 class EvaluateSettings(Section):
@@ -138,6 +145,7 @@ class Settings(Section):
     generate: GenerateSettings = GenerateSettings()
     mine: MineSettings = MineSettings()
     finetune: FinetuneSettings = FinetuneSettings()
+    objectives: Objectives = Objectives()
     evaluate: EvaluateSettings = EvaluateSettings()
 
     def changed(self, changes: Mapping[str, Any], place: str = "--set") -> "Settings":

@@ -49,7 +49,7 @@ def main(ratings: Path, backbones: str = "standard", shuffles: int = 5) -> None:
                 head = fit_head(feedback[~test], gathered[fold][name].mismatched)
                 predicted[test] = scores(head, feedback.evidence[test])
                 guessed[test] = [feedback.rating[~test & (generators == each)].mean() for each in generators[test]]
-            results[name].append(assess(predicted, feedback, generators, guessed))
+            results[name].append(assess(predicted, feedback, groups[rows], generators, guessed))
 
     for name, runs in results.items():
         given = table.rows.dropna(subset=f"{name}_value")

@@ -11,7 +11,7 @@ from filelock import FileLock, Timeout
 from anialign import workspace
 from anialign.environment import apply_defaults
 from anialign.errors import UserError
-from anialign.files import write_text
+from anialign.files import write_text, written_whole
 from anialign.flows.graph import record_data_version, repository
 from anialign.settings import Settings, write_settings
 from anialign.tasks.code import code_hashes
@@ -50,6 +50,7 @@ def prepare_run(settings: Settings) -> None:
     write_settings(workspace.PARAMS, settings)
     write_text(workspace.CODE_HASHES, hashes)
     _link_source()
+    _keep_pulled_candidates()
     record_data_version()
 
 
@@ -77,6 +78,15 @@ def restored_afterwards() -> Iterator[None]:
     finally:
         for path, text in before.items():
             write_text(path, text)
+
+
+def _keep_pulled_candidates() -> None:
+    """After `dvc pull` they exist only as the output of `generate`, which DVC deletes before it reruns."""
+    for path in workspace.CANDIDATES.glob("*/*"):
+        kept = workspace.SAMPLES / path.relative_to(workspace.CANDIDATES)
+        if not kept.exists():
+            with written_whole(kept) as partial:
+                shutil.copyfile(path, partial)
 
 
 def _link_source() -> None:

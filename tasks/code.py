@@ -1,12 +1,15 @@
 """Stage: hash the source that each other stage imports, and any model weights that lie in a folder."""
 
 import ast
+import inspect
 import json
+import pkgutil
 from functools import cache
 from pathlib import Path
 
 from anialign import workspace
 from anialign.cache import folder_digest
+from anialign.errors import UserError
 from anialign.files import digest, file_digest, write_text
 from anialign.models.generator.presets import local_folder, sampler_for
 from anialign.models.hub import SUFFIXES
@@ -35,15 +38,24 @@ def run(settings: Settings) -> None:
 
 def code_hashes(settings: Settings) -> str:
     roots = {stage: [f"anialign.tasks.{stage}"] for stage in STAGES}
-    if settings.evaluate.truth:
-        roots["evaluate"].append(settings.evaluate.truth.partition(":")[0])
+    truth = settings.evaluate.truth
+    roots["evaluate"] += [truth.partition(":")[0]] if truth else []
     hashes = {stage: digest([_read(name)[0] for name in imported_by(names)]) for stage, names in roots.items()}
+    hashes["truth"] = _truth_hash(truth) if truth else ""
     model = sampler_for(settings.generator).model
     folder = local_folder(model)
     hashes["generator_weights"] = folder_digest(folder, SUFFIXES) if folder else model
     folders = [Path(role) for role in settings.reward.roles.model_dump().values() if role and Path(role).is_dir()]
     hashes["backbone_weights"] = digest([folder_digest(folder, SUFFIXES) for folder in folders])
     return "".join(f"{name}: {json.dumps(value)}\n" for name, value in hashes.items())
+
+
+def _truth_hash(name: str) -> str:
+    """Also finds out now, and not after training, that the measure is not there."""
+    try:
+        return file_digest(Path(inspect.getfile(pkgutil.resolve_name(name))))
+    except (ImportError, AttributeError, TypeError) as error:
+        raise UserError(f"evaluate.truth is {name}, which cannot be loaded ({error}).") from error
 
 
 def imported_by(roots: list[str]) -> list[str]:

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import mlflow
+from ruamel.yaml import YAML
 
 from anialign import workspace
 from anialign.files import digest, read_json, write_json, written_whole
@@ -21,8 +22,8 @@ CHECKPOINTS = workspace.WORK / "finetune"
 
 def run(settings: Settings, objective: str) -> None:
     mined = read_json(workspace.PAIRS)
-    wanted = objective == "gapo" or objective in settings.finetune.compare
-    empty_because = mined["empty_because"] if wanted else "it is not in finetune.compare"
+    wanted = getattr(settings.objectives, objective)
+    empty_because = mined["empty_because"] if wanted else f"objectives.{objective} is off"
     with written_whole(workspace.ADAPTERS / objective) as folder:
         if empty_because:
             say(f"No {objective} adapter: {empty_because}.")
@@ -46,16 +47,15 @@ def _train(settings: Settings, objective: str, tuning: Tuning, mined: list[Any],
         return Clip(workspace.CANDIDATES / condition, workspace.CANDIDATES / latents)
 
     pairs = [
-        Pair(
-            *(clip(pair["condition"], pair[side]) for side in ("won", "lost")), pair["reward_won"], pair["reward_lost"]
-        )
-        for pair in mined
+        Pair(clip(p["condition"], p["won"]), clip(p["condition"], p["lost"]), p["reward_won"], p["reward_lost"])
+        for p in mined
     ]
     groups = read_manifest(workspace.CANDIDATES, "candidates")["held_out"]
     held_out = [clip(each["condition"], each["latents"]) for group in groups for each in group["candidates"]]
     sampler, watch = sampler_for(settings.generator), settings.finetune
     base = BaseModel(sampler.model)
-    inputs = digest(mined, groups, asdict(tuning), watch.max_drift, settings.seed, workspace.CODE_HASHES.read_text())
+    code = YAML(typ="safe").load(workspace.CODE_HASHES)
+    inputs = digest(mined, groups, asdict(tuning), watch.max_drift, settings.seed, code["finetune"], base.digest)
 
     def log(metrics: dict[str, float]) -> None:
         log_figures({name: value for name, value in metrics.items() if name != "step"}, int(metrics["step"]))

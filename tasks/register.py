@@ -85,5 +85,7 @@ def _register(
     client.set_model_version_tag(name, number, "gate", gate)
     if not objections:
         client.set_registered_model_alias(name, ALIAS, number)
+    elif ALIAS in client.get_model_version(name, number).aliases:
+        client.delete_registered_model_alias(name, ALIAS)
     say(f"{name} version {number}: " + (f"not the {ALIAS}; {'; '.join(objections)}." if objections else f"{ALIAS}."))
     return {"version": int(number), ALIAS: not objections}

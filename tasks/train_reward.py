@@ -8,7 +8,7 @@ from safetensors.numpy import load_file
 
 from anialign import workspace
 from anialign.dataset.records import RatedClip, Rating, Vote, read_clips, read_ratings, read_votes
-from anialign.files import write_json, written_whole
+from anialign.files import digest, write_json, written_whole
 from anialign.models.reward.agreement import one_against_the_rest, over_sources, spearman
 from anialign.models.reward.assessment import assess
 from anialign.models.reward.feedback import Feedback, consensus
@@ -31,12 +31,13 @@ def run(settings: Settings, dimension: str) -> None:
     head = fit_head(training, gathered.mismatched)
     predicted = scores(head, test.evidence)
     generators = np.array([clip.generator for clip in test_clips], str)
+    conditions = np.array([digest(clip.prompt, clip.image_content) for clip in test_clips], str)
     results = {
         "basis": "ratings" if head else "training-free measure",
         "why": None if head else _why_no_head(training.judgements),
         "training_clips": len(training_clips),
         "test_clips": len(test_clips),
-        **assess(predicted, test, generators, _guess_by_generator(training, training_clips, generators)),
+        **assess(predicted, test, conditions, generators, _guess_by_generator(training, training_clips, generators)),
         "spearman_of_measure_alone": spearman(scores(None, test.evidence)[test.rated], test.rating[test.rated]),
         "rater_agreement": _rater_agreement(ratings, clips),
         "most_wrong": _most_wrong(predicted, test, test_clips),
@@ -88,7 +89,9 @@ def _rater_agreement(ratings: Sequence[Rating], clips: Sequence[RatedClip]) -> A
 
 
 def _most_wrong(predicted: np.ndarray, test: Feedback, clips: Sequence[RatedClip]) -> list[dict[str, Any]]:
-    rows = sorted(np.flatnonzero(test.rated), key=lambda row: -abs(predicted[row] - test.rating[row]))[:MOST_WRONG]
+    rows = sorted(np.flatnonzero(test.rated).tolist(), key=lambda row: -abs(predicted[row] - test.rating[row]))[
+        :MOST_WRONG
+    ]
     return [{"clip": clips[row].clip, "rating": test.rating[row], "score": predicted[row]} for row in rows]
 
 

@@ -125,17 +125,22 @@ def stage(name: str, item: Annotated[str | None, Argument()] = None) -> None:
 
 
 def _settings(folder: Path, assignments: list[str] | None, defaults: dict[str, object]) -> "Settings":
-    from anialign.models.generator.presets import local_folder, sampler_for
+    from anialign.models.generator.presets import PRESETS, local_folder, sampler_for
     from anialign.settings import Settings, parse_assignments, read_settings
 
     path = folder / workspace.PARAMS
     changes = parse_assignments(assignments or [])
     settings = (read_settings(path) if path.exists() else Settings()).changed(defaults).changed(changes)
-    if "model" in changes.get("generator", {}) and local_folder(sampler_for(settings.generator).model):
-        model = Path(settings.generator.model)
-        if model.is_dir():
-            # The folder was named from here, and stages run in the workspace.
-            settings.generator.model = str(model.resolve())
+    for section, given in (
+        (settings.generator, changes.get("generator", {})),
+        (settings.reward.roles, changes.get("reward", {}).get("roles", {})),
+    ):
+        for name, value in given.items():
+            if isinstance(value, str) and value not in PRESETS and Path(value).is_dir():
+                # The folder was named from here, and stages run in the workspace.
+                setattr(section, name, str(Path(value).resolve()))
+    if "generator" in changes:
+        local_folder(sampler_for(settings.generator).model)
     return settings
 
 

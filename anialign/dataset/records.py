@@ -17,7 +17,8 @@ class RatedClip:
     prompt: str
     image: str
     content: str
-    """Digest of the clip and its image, so that a changed file changes this record."""
+    image_content: str
+    """Digests of the two files, so that a changed file changes this record."""
     source: str
     generator: str
     split: str

@@ -22,9 +22,10 @@ class Row:
 
     def ties(self) -> list[tuple[int, str]]:
         """What ties this row to others, the most lasting first."""
-        # One prompt over many start images is many sources; with nothing else to go by, it is one.
-        prompt = "" if self.group or self.image else self.prompt
-        ties = [(0, self.group), (1, self.image), (2, prompt), *((3, clip) for clip in self.clips)]
+        # One prompt over many start images is many sources; without an image, it is one.
+        prompt = "" if self.image else self.prompt
+        # A group is a label that a later table may add, so it names a source only where nothing else does.
+        ties = [(0, self.image), (1, prompt), (2, self.group), *((3, clip) for clip in self.clips)]
         return [(rank, name) for rank, name in ties if name]
 
 
@@ -38,13 +39,14 @@ def assign_splits(tables: Sequence[Sequence[Row]], test: float, validation: floa
     sources = [[names[linked[row.ties()[0]]] for row in table] for table in tables]
 
     splits = _stated_splits(tables, sources)
-    settled = set(splits)
+    stated = set(splits)
     position = {source: derived_seed("split", source) / 2**32 for source in names.values()}
-    for source in position.keys() - settled:
+    for source in position.keys() - splits.keys():
         at = position[source]
         splits[source] = "test" if at < test else "validation" if at < test + validation else "train"
+    settled: set[str] = set()
     for table_sources in reversed(sources):
-        _fill_empty_splits(sorted(set(table_sources), key=position.__getitem__), splits, settled)
+        _fill_empty_splits(sorted(set(table_sources), key=position.__getitem__), splits, settled, stated)
         settled |= set(table_sources)
     return [[(source, splits[source]) for source in table_sources] for table_sources in sources]
 
@@ -64,13 +66,17 @@ def _stated_splits(tables: Sequence[Sequence[Row]], sources: Sequence[Sequence[s
     return {source: row.split for source, row in stated.items()}
 
 
-def _fill_empty_splits(sources: list[str], splits: dict[str, str], settled: set[str]) -> None:
-    """Among a handful of sources, chance can leave a split empty. It then takes one from the fullest."""
+def _fill_empty_splits(sources: list[str], splits: dict[str, str], settled: set[str], stated: set[str]) -> None:
+    """A split that chance or the user left empty takes one source from the fullest other.
+
+    A stated split holds, except that training lends to validation: without it, nothing would watch for drift.
+    """
     for wanted in ("train", "test", "validation"):
         members = {split: [source for source in sources if splits[source] == split] for split in SPLITS}
         less_needed = {"train": ("validation", "test"), "test": ("validation",), "validation": ()}[wanted]
         for donor in sorted(SPLITS, key=lambda split: -len(members[split])):
-            movable = [source for source in members[donor] if source not in settled]
+            fixed = settled if (donor, wanted) == ("train", "validation") else settled | stated
+            movable = [source for source in members[donor] if source not in fixed]
             if not members[wanted] and movable and (len(members[donor]) > 1 or donor in less_needed):
                 splits[movable[0]] = wanted
                 break

@@ -28,7 +28,9 @@ def explanation_page(model: RewardModel, ranked: Sequence[Listed], errors: Seque
     half = MOST_EXPLAINED // 2
     shown = ranked if len(ranked) <= MOST_EXPLAINED else [*ranked[:half], *ranked[-half:]]
     clips = [_explain(each, model.judge(each.clip, each.prompt, each.image)) for each in track(shown, "explaining")]
-    return render("scores.html", clips=clips, errors=errors, ratings=model.ratings, total=len(ranked))
+    return render(
+        "scores.html", clips=clips, errors=errors, ratings=model.ratings if model.heads else "none", total=len(ranked)
+    )
 
 
 def _explain(scored: Listed, judgement: Judgement) -> dict[str, Any]:

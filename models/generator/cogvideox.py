@@ -15,6 +15,8 @@ from transformers import T5EncoderModel
 
 from anialign.models.generator.presets import Sampler
 
+SMALLEST_TILED_HEIGHT = 480
+
 Condition = dict[str, Tensor]
 """A prompt and its start image, encoded. Several are stacked along the first axis."""
 
@@ -33,7 +35,8 @@ class CogVideoX:
         ).to(self.device)
         self.transformer, self.vae = self.pipeline.transformer, self.pipeline.vae
         self.scheduler = CogVideoXDPMScheduler.from_config(self.pipeline.scheduler.config, timestep_spacing="trailing")
-        if self.device.type == "cuda":
+        # Tiles save gigabytes at full size. On a small frame their overlaps do not add up to the frame.
+        if self.vae.config.sample_height >= SMALLEST_TILED_HEIGHT:
             self.vae.enable_tiling()
         config, factor = self.transformer.config, self.pipeline.vae_scale_factor_spatial
         self.height, self.width = config.sample_height * factor, config.sample_width * factor

@@ -30,18 +30,18 @@ class Tuning:
     gradient_checkpointing: bool
 
 
-ATTENTION = ("to_q", "to_k", "to_v", "to_out.0")
 BUNDLED = {"cel-tiny": Path(__file__).parent / "cel-tiny"}
 PRESETS = {
     "cel-tiny": (
-        Sampler("cel-tiny", steps=10, guidance=2.0, dynamic_guidance=False, fps=8, batch=8),
+        Sampler("cel-tiny", steps=10, guidance=3.0, dynamic_guidance=False, fps=8, batch=8),
         Tuning(
-            beta=700,
-            learning_rate=4e-4,
+            beta=300,
+            learning_rate=5e-4,
             steps=100,
             pairs_per_step=4,
-            rank=8,
-            targets=ATTENTION,
+            rank=32,
+            # Adapting the values too gave more drift and less gain on the validation prompts.
+            targets=("to_q", "to_k"),
             gradient_checkpointing=False,
         ),
     ),
@@ -54,7 +54,7 @@ PRESETS = {
             steps=1000,
             pairs_per_step=4,
             rank=64,
-            targets=ATTENTION,
+            targets=("to_q", "to_k", "to_v", "to_out.0"),
             gradient_checkpointing=True,
         ),
     ),

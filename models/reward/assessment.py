@@ -13,8 +13,10 @@ from anialign.models.reward.feedback import Feedback
 NEAR_CHANCE = 0.55
 
 
-def assess(scores: np.ndarray, test: Feedback, generators: np.ndarray, by_generator: np.ndarray) -> dict[str, Any]:
-    """`by_generator` is what someone would guess who knew only each clip's generator."""
+def assess(
+    scores: np.ndarray, test: Feedback, conditions: np.ndarray, generators: np.ndarray, by_generator: np.ndarray
+) -> dict[str, Any]:
+    """`conditions` names each clip's prompt and image. `by_generator` is the guess of one who knows only generators."""
 
     def accuracy(groups: np.ndarray) -> tuple[Interval | None, int]:
         tally = duels(scores, test, groups)
@@ -34,8 +36,9 @@ def assess(scores: np.ndarray, test: Feedback, generators: np.ndarray, by_genera
         return over_sources(among, test.source, -1)
 
     # Mining compares clips of one prompt from one generator, which is harder than telling generators apart.
-    headline, pairs = accuracy(np.char.add(np.char.add(test.source, "\n"), generators))
-    across, pairs_across = accuracy(test.source)
+    same_prompt = test.source + "\n" + conditions
+    headline, pairs = accuracy(same_prompt + "\n" + generators)
+    across, pairs_across = accuracy(same_prompt)
     return {
         "pair_accuracy": headline,
         "pairs": pairs,

@@ -4,6 +4,8 @@ import shutil
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
+from safetensors import SafetensorError
+
 from anialign.dimensions import DIMENSIONS
 from anialign.errors import UserError
 from anialign.formats import read_manifest, write_manifest
@@ -32,7 +34,7 @@ class RewardModel:
     heads: dict[str, Head] = field(default_factory=dict)
     weights: dict[str, float] = field(default_factory=lambda: dict.fromkeys(DIMENSIONS, 1.0))
     ratings: str = "none"
-    """Who gave the ratings behind the heads: `people`, `simulated` or `none`."""
+    """Who gave the ratings that it was fitted to: `people`, `simulated` or `none`."""
     weight_digests: dict[str, str] = field(default_factory=dict)
     """The backbones' weights that the heads were trained on."""
     cast: Path | None = None
@@ -48,7 +50,10 @@ class RewardModel:
     @classmethod
     def from_folder(cls, folder: Path) -> "RewardModel":
         manifest = read_manifest(folder, "reward")
-        heads = {name: Head.load(folder / f"{name}.safetensors") for name in manifest.pop("heads")}
+        try:
+            heads = {name: Head.load(folder / f"{name}.safetensors") for name in manifest.pop("heads")}
+        except (OSError, SafetensorError) as error:
+            raise UserError(f"{folder}: the reward is incomplete or damaged ({error}). Copy it again.") from error
         cast = folder / "characters" if manifest.pop("cast") else None
         return cls(Backbones(**manifest.pop("backbones")), heads, **manifest, cast=cast)
 

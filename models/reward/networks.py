@@ -1,6 +1,7 @@
 """The pretrained networks behind the reward. Pictures go in as uint8 RGB; unit vectors come out."""
 
 import math
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -86,15 +87,15 @@ class ImageTextNetwork:
         return _unit(normalize(self.model.encode_text(self.tokenizer(pieces).to(DEVICE)).float()).mean(dim=0))
 
     def can_read(self, text: str) -> bool:
-        """Whether the vocabulary has words or parts of words for most of the text's letters."""
-        tokenizer, cleaned = self.tokenizer.tokenizer, self.tokenizer.clean_fn(text)
-        encoding = tokenizer(cleaned, add_special_tokens=False, return_offsets_mapping=True)
-        spans = zip(encoding.input_ids, encoding.offset_mapping, strict=True)
-        pieces = [cleaned[start:end].strip() for token, (start, end) in spans if token != tokenizer.unk_token_id]
-        # An English vocabulary can spell Russian, a letter or two at a time, and understands none of it.
-        spells = len(tokenizer) < SMALLEST_MULTILINGUAL_VOCABULARY
-        known = "".join(piece for piece in pieces if piece.isascii() or not spells)
-        return sum(map(str.isalpha, known)) > 0.7 * sum(map(str.isalpha, cleaned))
+        """An English vocabulary spells other languages out in scraps, or not at all, and understands none of it."""
+        tokenizer = self.tokenizer.tokenizer
+        if len(tokenizer) >= SMALLEST_MULTILINGUAL_VOCABULARY:
+            return True
+        letters = [letter for letter in text if letter.isalpha()]
+        # Names are spelt out in any language, so only the words in lower case count.
+        words = [word for word in re.findall(r"[^\W\d_]+", text) if word.islower()]
+        whole = sum(len([piece for piece in tokenizer.tokenize(word) if piece != "▁"]) == 1 for word in words)
+        return sum(map(str.isascii, letters)) > 0.7 * len(letters) and (len(words) < 4 or 3 * whole >= len(words))
 
 
 class VideoTextNetwork:

@@ -23,9 +23,13 @@ from anialign.models.reward.phrases import PHRASES
 from anialign.models.reward.presets import Backbones
 from anialign.models.reward.steadiness import trace_steadiness
 from anialign.video import Reel, Video
+from anialign.workspace import PACKAGE
 
 # The modules that decide what a cache entry holds.
-SOURCES = "character_networks characters finding footage movement networks observer phrases picture steadiness warping"
+SOURCES = (
+    *("character_networks", "characters", "finding", "footage", "movement", "networks", "observer", "patches"),
+    *("phrases", "picture", "steadiness", "warping"),
+)
 
 
 class Observer:
@@ -67,7 +71,8 @@ class Observer:
 
     @cached_property
     def _key(self) -> str:
-        code = [file_digest(Path(__file__).with_stem(name)) for name in SOURCES.split()]
+        code = [file_digest(Path(__file__).with_stem(name)) for name in SOURCES]
+        code += [file_digest(PACKAGE / name) for name in ("images.py", "video.py")]
         return digest(code, asdict(self.backbones), self.weight_digests)
 
     @cached_property

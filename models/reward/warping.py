@@ -18,7 +18,7 @@ def flow_between(first: np.ndarray, second: np.ndarray) -> np.ndarray:
 
 
 def pixel_grid(shape: tuple[int, ...]) -> np.ndarray:
-    return np.dstack(np.indices(shape[:2], dtype=np.float32)[::-1])
+    return np.dstack(list(np.indices(shape[:2], dtype=np.float32))[::-1])
 
 
 def pulled_back(image: np.ndarray, flow: np.ndarray) -> np.ndarray:

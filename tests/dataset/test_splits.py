@@ -42,3 +42,20 @@ def test_a_stated_split_holds_for_its_whole_source_and_may_not_clash():
     assert assign_splits([[stated], [Row("", image="x")]], 0.2, 0.1)[1][0][1] == "test"
     with pytest.raises(UserError, match=r"b.csv, line 9: .* a.csv, line 2"):
         assign_splits([[stated], [Row("b.csv, line 9", image="x", split="train")]], 0.2, 0.1)
+
+
+def test_ratings_that_come_later_move_no_prompt():
+    prompts = [Row("", image=str(number), prompt="runs") for number in range(100)]
+    ratings = [Row("", group=f"shot {number}", image=str(number), clips=(f"c{number}",)) for number in range(100)]
+    assert assign_splits([ratings, prompts], 0.2, 0.1)[1] == assign_splits([[], prompts], 0.2, 0.1)[1]
+
+
+def test_a_prompt_without_an_image_is_one_source_in_every_table():
+    ratings, votes = [Row("", group="7", prompt="runs", clips=("a",))], [Row("", prompt="runs", clips=("b", "c"))]
+    rated, voted = assign_splits([ratings, votes], 0.2, 0.1)
+    assert rated == voted
+
+
+def test_stating_only_train_and_test_still_leaves_something_to_measure_drift_on():
+    rows = [Row("", image=str(number), split="test" if number < 5 else "train") for number in range(10)]
+    assert Counter(split for _, split in assign_splits([rows], 0.2, 0.1)[0]) == {"test": 5, "train": 4, "validation": 1}

@@ -131,7 +131,16 @@ def test_with_no_ratings_and_no_pairs_every_stage_says_why_and_nothing_is_promot
 
 def test_real_ratings_and_real_images_go_through_every_stage(real_data, shell, load, tmp_path):
     tables = "--ratings", real_data / "fetv/ratings.csv", "--prompts", real_data / "animationbench/clips.csv"
-    shell("anialign", "init", tmp_path, *tables, "--set", "finetune.steps=2", "--set", "finetune.compare=[]")
+    shell(
+        "anialign",
+        "init",
+        tmp_path,
+        *tables,
+        "--set",
+        "finetune.steps=2",
+        "--set",
+        "objectives={dpo: false, sft: false}",
+    )
     assert "too few test prompts" in shell("anialign", "run", "--set", "reward.probe_clips=1", cwd=tmp_path).stdout
     reward = load(tmp_path / "reports/reward.json")
     assert reward["ratings"] == "people"

@@ -86,7 +86,15 @@ def test_a_reward_that_only_tells_generators_apart_is_called_near_chance():
     generators = np.tile(["weak", "weak", "strong", "strong"], 50)
     level = 0.5 * (generators == "strong")
     test = Feedback(evidence, SOURCES, level + rng.uniform(0, 0.3, 200), NO_VOTES)
-    shortcut = assess(level + rng.uniform(0, 0.01, 200), test, generators, level)
+    shortcut = assess(level + rng.uniform(0, 0.01, 200), test, SOURCES, generators, level)
     assert shortcut["spearman"]["mean"] > 0.6
     assert "cannot be told from chance for motion" in warnings_about({"motion": shortcut})[0]
-    assert warnings_about({"motion": assess(test.rating, test, generators, level)}) == []
+    assert warnings_about({"motion": assess(test.rating, test, SOURCES, generators, level)}) == []
+
+
+def test_the_headline_pairs_only_clips_of_one_prompt():
+    evidence, quality, _ = world(0)
+    prompts, one_generator = np.tile(["runs", "runs", "hops", "hops"], 50), np.full(200, "x")
+    assert (
+        assess(quality, Feedback(evidence, SOURCES, quality, NO_VOTES), prompts, one_generator, quality)["pairs"] == 100
+    )

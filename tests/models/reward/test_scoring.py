@@ -75,10 +75,15 @@ def test_a_score_does_not_depend_on_its_batch_its_name_or_the_cache(reward, draw
     assert reward.score(clip, prompt, image)["reward"][0] == alone
 
 
-@pytest.mark.parametrize("prompt", ["少女が左へ歩く", "девушка идёт налево"])
+@pytest.mark.parametrize("prompt", ["少女が左へ歩く", "девушка идёт налево", "seorang gadis berjalan ke kiri"])
 def test_a_prompt_that_cannot_be_read_is_reported_and_not_scored(reward, drawn, prompt):
     with pytest.warns(UserWarning, match="cannot read the prompt's language"):
         assert np.isnan(reward.score(drawn()[0], prompt)["text_consistency"][0])
+
+
+def test_names_in_an_english_prompt_do_not_make_it_unreadable(reward, drawn):
+    prompt = "Kagome Higurashi (日暮) walks to the left towards Inuyasha"
+    assert reward.score(drawn()[0], prompt)["text_consistency"].notna().all()
 
 
 def test_the_end_of_a_long_prompt_counts(reward, drawn):

@@ -1,0 +1,13 @@
+"""Prints settings.md from the settings' own declarations."""
+
+import json
+
+from anialign.settings import declared
+
+print("# Settings\n")
+print("Set them in `params.yaml`, with `--set KEY=VALUE`, or in the Prefect form. `make docs` writes this page.")
+print("Presets are listed under [your own generator](your-data.md#your-own-generator).\n")
+print("| Setting | Default | Meaning |\n|---|---|---|")
+for name, field in declared():
+    default = "" if field.default is None else f"`{json.dumps(field.default)}`"
+    print(f"| `{name}` | {default} | {field.description or 'How much this dimension counts in `reward`.'} |")
