@@ -23,6 +23,7 @@ app.command(hidden=True)(workspaces.stage)
 
 def main() -> None:
     apply_defaults(QUIET)
+    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     try:
         app()
     except (UserError, RunError) as error:
