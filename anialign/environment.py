@@ -23,6 +23,14 @@ QUIET = {
     "TRANSFORMERS_VERBOSITY": "error",
 }
 
+# For the stages that we start. Left alone, glibc hands each freed tensor back to the system and faults it in again,
+# which took a fifth of the time of sampling on a CPU.
+KEEP_FREED_MEMORY = {
+    "MALLOC_ARENA_MAX": "1",
+    "MALLOC_MMAP_THRESHOLD_": str(2**27),
+    "MALLOC_TRIM_THRESHOLD_": str(2**29),
+}
+
 
 def apply_defaults(defaults: dict[str, str] = TELEMETRY_OFF) -> None:
     for name, value in defaults.items():

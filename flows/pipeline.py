@@ -11,6 +11,7 @@ from prefect.cache_policies import NO_CACHE
 from prefect.states import Completed, State
 
 from anialign import workspace
+from anialign.environment import KEEP_FREED_MEMORY
 from anialign.errors import RunError, UserError
 from anialign.flows.graph import Stage, out_of_date, stages_up_to
 from anialign.flows.preparation import exclusive_run, prepare_run
@@ -47,7 +48,7 @@ def reproduce(stage: Stage) -> State:
     start = time.monotonic()
     say(f"▸ {stage.name}")
     command = [sys.executable, "-m", "dvc", "repro", "--single-item", stage.name]
-    environment = workspace.command_environment()
+    environment = KEEP_FREED_MEMORY | workspace.command_environment()
     with subprocess.Popen(
         command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True, errors="replace", env=environment
     ) as process:

@@ -16,8 +16,8 @@ from anialign.models import comparison
 from anialign.models.generator.presets import sampler_for
 from anialign.models.generator.store import Request, Sample, SampleStore
 from anialign.models.optical_flow import mean_flow
+from anialign.models.parallel import side_by_side
 from anialign.models.reward.model import RewardModel
-from anialign.progress import track
 from anialign.report.evaluation import Shown, evaluation_page
 from anialign.settings import Settings
 from anialign.tasks.sampling import requests_for
@@ -75,10 +75,11 @@ def _sample_and_measure(
             "truth": truth(read_frames(clip), request.prompt, request.image) if truth else None,
         }
 
-    rows = [
-        {name: measure(requests[index], samples[name][index]) for name in samples}
-        for index in track(range(len(requests)), "measuring prompts")
-    ]
+    rows = side_by_side(
+        lambda index: {name: measure(requests[index], samples[name][index]) for name in samples},
+        range(len(requests)),
+        "measuring prompts",
+    )
     measures = {
         name: {key: np.array([row[name][key] for row in rows], float).reshape(-1, count) for key in rows[0][name]}
         for name in samples

@@ -12,6 +12,7 @@ from anialign.files import digest, file_digest, written_whole
 from anialign.images import fitted, read_image, write_png
 from anialign.models.generator.presets import Sampler, check_pipeline, local_folder
 from anialign.models.hub import SUFFIXES, model_folder
+from anialign.models.parallel import side_by_side
 from anialign.progress import track
 from anialign.video import write_video
 
@@ -70,13 +71,7 @@ class SampleStore:
             self._encode(wanted[sample], sample)
         missing = [sample for sample in wanted if not self._has(sample.latents, sample.clip)]
         if missing:
-            from anialign.models.generator.adapter import use_adapter
-
-            self.base.generator.release_text_encoder()
-            use_adapter(self.base.generator, adapter)
-        size = self.sampler.batch
-        for first in track(range(0, len(missing), size), f"{label}, sampling batches"):
-            self._sample({sample: wanted[sample] for sample in missing[first : first + size]})
+            self._sample_all({sample: wanted[sample] for sample in missing}, label, adapter)
         return samples
 
     def _name(self, request: Request, image: str, adapter: str | None) -> Sample:
@@ -102,6 +97,20 @@ class SampleStore:
             write_png(partial, image)
         with written_whole(self.folder / sample.condition) as partial:
             save_file(generator.encode(request.prompt, image), partial)
+
+    def _sample_all(self, missing: dict[Sample, Request], label: str, adapter: Path | None) -> None:
+        from anialign.models.generator.adapter import use_adapter
+
+        self.base.generator.release_text_encoder()
+        use_adapter(self.base.generator, adapter)
+        jobs, size = list(missing.items()), self.sampler.batch
+        batches = [dict(jobs[first : first + size]) for first in range(0, len(jobs), size)]
+        # A model that takes one clip at a time fills its device, and a GPU needs no threads to keep it busy.
+        if size > 1 and self.base.generator.device.type == "cpu":
+            side_by_side(self._sample, batches, f"{label}, sampling batches")
+        else:
+            for batch in track(batches, f"{label}, sampling batches"):
+                self._sample(batch)
 
     def _sample(self, batch: dict[Sample, Request]) -> None:
         from safetensors.torch import load_file, save_file

@@ -8,12 +8,13 @@ import numpy as np
 
 from anialign.cache import Arrays
 from anialign.dimensions import DIMENSIONS
+from anialign.models.parallel import side_by_side
 from anialign.models.reward.dimensions import WEIGH
 from anialign.models.reward.evidence import Evidence, Observation
 from anialign.models.reward.head import EvidenceTable
 from anialign.models.reward.observer import Observer
 from anialign.models.reward.probes import Subject
-from anialign.progress import say, track
+from anialign.progress import say
 
 
 @dataclass(frozen=True)
@@ -34,25 +35,30 @@ class Gathered:
 
 
 def gather(observer: Observer, subjects: Sequence[Subject], trains: Sequence[bool]) -> dict[str, Gathered]:
-    rows: dict[str, dict[int, Evidence]] = {name: {} for name in DIMENSIONS}
-    mismatched: dict[str, list[float]] = {name: [] for name in DIMENSIONS}
-    training, unreadable = [subject for subject, used in zip(subjects, trains, strict=True) if used], 0
-    for number, subject in enumerate(track(subjects, "rated clips")):
+    training = [subject for subject, used in zip(subjects, trains, strict=True) if used]
+
+    def weigh(number: int) -> tuple[dict[str, Evidence | None], dict[str, Evidence | None], bool]:
+        subject, views = subjects[number], {}
         seen = observer.observe(subject.clip, subject.prompt, subject.image)
-        unreadable += bool(seen.prompt and not seen.prompt["readable"])
-        for name in DIMENSIONS:
-            if evidence := WEIGH[name](seen):
-                rows[name][number] = evidence
         if trains[number] and (other := random.Random(number).choice(training)).source != subject.source:
-            for name, view in _mismatches(observer, seen, subject, other).items():
-                if evidence := WEIGH[name](view):
-                    mismatched[name].append(evidence.measure)
+            views = _mismatches(observer, seen, subject, other)
+        own = {name: WEIGH[name](seen) for name in DIMENSIONS}
+        mismatched = {name: WEIGH[name](view) for name, view in views.items()}
+        return own, mismatched, bool(seen.prompt and not seen.prompt["readable"])
+
+    # Neighbouring rows tend to share an image, which two threads would both look at before either had cached it.
+    images = list(dict.fromkeys(subject.image for subject in subjects if subject.image))
+    side_by_side(lambda image: bool(observer.look(image)), images, "start images")
+    found = side_by_side(weigh, range(len(subjects)), "rated clips")
+    unreadable = sum(flag for *_, flag in found)
     if unreadable:
         say(f"The text model cannot read the prompts of {unreadable} clips. Their text ratings are not used.")
-    return {
-        name: Gathered(np.array(list(found), int), EvidenceTable.of(list(found.values())), np.array(mismatched[name]))
-        for name, found in rows.items()
-    }
+    gathered = {}
+    for name in DIMENSIONS:
+        rows = {number: evidence for number, (own, *_) in enumerate(found) if (evidence := own[name])}
+        measures = [evidence.measure for _, mismatched, _ in found if (evidence := mismatched.get(name))]
+        gathered[name] = Gathered(np.array(list(rows), int), EvidenceTable.of(list(rows.values())), np.array(measures))
+    return gathered
 
 
 def _mismatches(observer: Observer, seen: Observation, subject: Subject, other: Subject) -> dict[str, Observation]:

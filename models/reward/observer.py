@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import asdict
 from functools import cached_property
 from pathlib import Path
+from threading import RLock
 from typing import Any
 
 import numpy as np
@@ -36,6 +37,8 @@ class Observer:
     def __init__(self, backbones: Backbones, cast: Path | None = None) -> None:
         self.backbones, self.cast = backbones, reference_pictures(cast) if cast else []
         self._loaded: dict[str, Any] = {}
+        # Clips are observed from several threads. Loading and the tokenizers cannot be shared.
+        self._one_at_a_time = RLock()
 
     def observe(self, clip: Path, prompt: str, image: Path | None) -> Observation:
         return self.observe_made(_content(clip), lambda: Video(clip), prompt, image)
@@ -58,7 +61,9 @@ class Observer:
             readable = np.array(self._network("image_text").can_read(text))
             return {"readable": readable} | {space: self._network(space).text(text) for space in spaces}
 
-        return cached("texts", digest(self._key, text), embed)
+        key = digest(self._key, text)
+        with self._one_at_a_time:
+            return cached("texts", key, embed)
 
     @cached_property
     def phrases(self) -> dict[str, Arrays]:
@@ -98,7 +103,8 @@ class Observer:
 
     def _find_characters(self, original: np.ndarray, image: np.ndarray, patches: Patches) -> np.ndarray:
         if self.backbones.detector:
-            boxes = self._network("detector")(original)
+            with self._one_at_a_time:
+                boxes = self._network("detector")(original)
         else:
             network = self._network("image_text")
             regions = network.regions(image, finding.likeness_to_grid(patches, network.grid))
@@ -142,11 +148,12 @@ class Observer:
 
     def _network(self, role: str) -> Any:
         """Loaded, and torch with it, only when something is not in the cache."""
-        if role not in self._loaded:
-            from anialign.models.reward import character_networks, networks
+        with self._one_at_a_time:
+            if role not in self._loaded:
+                from anialign.models.reward import character_networks, networks
 
-            network = (networks.ROLES | character_networks.ROLES)[role]
-            self._loaded[role] = network(getattr(self.backbones, role))
+                network = (networks.ROLES | character_networks.ROLES)[role]
+                self._loaded[role] = network(getattr(self.backbones, role))
         return self._loaded[role]
 
 

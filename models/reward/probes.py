@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 
 from anialign.files import derived_seed, digest, file_digest
+from anialign.models.parallel import side_by_side
 from anialign.models.reward import spoiling
 from anialign.models.reward.evidence import Observation
 from anialign.models.reward.footage import scaled_to_area
 from anialign.models.reward.model import RewardModel
 from anialign.models.reward.observer import Observer
-from anialign.progress import track
 from anialign.video import Reel, Video
 
 # Each with the dimension that must notice it.
@@ -53,11 +53,13 @@ class Subject:
 
 def run_probes(model: RewardModel, subjects: Sequence[Subject]) -> dict[str, Any]:
     """Each subject borrows from the next one of another source."""
-    scored = []
-    for number, subject in enumerate(track(subjects, "probing clips")):
+
+    def probe(number: int) -> dict[str, Scores]:
+        subject = subjects[number]
         other = next((each for each in (*subjects[number:], *subjects) if each.source != subject.source), None)
-        scored.append({name: model.scores(seen) for name, seen in observe_copies(model.observer, subject, other)})
-    return summarise_probes(scored)
+        return {name: model.scores(seen) for name, seen in observe_copies(model.observer, subject, other)}
+
+    return summarise_probes(side_by_side(probe, range(len(subjects)), "probing clips"))
 
 
 def observe_copies(observer: Observer, subject: Subject, other: Subject | None) -> Iterator[tuple[str, Observation]]:

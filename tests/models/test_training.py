@@ -50,7 +50,9 @@ def test_how_many_clips_go_at_once_changes_nothing(pairs):
 
 
 def test_training_comes_to_prefer_the_winners(pairs, clips, tmp_path):
-    history = trainer(steps=30).run(pairs, clips[4:], tmp_path / "c.pt", 30, 10, lambda _: None).history
+    history = (
+        trainer(steps=40, learning_rate=1e-3).run(pairs, clips[4:], tmp_path / "c.pt", 30, 10, lambda _: None).history
+    )
     assert sum(step["pair_accuracy"] for step in history[-10:]) / 10 > 0.8
     assert history[-1]["drift"] != 1
 

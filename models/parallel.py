@@ -1,0 +1,32 @@
+"""Works on several small clips at once, a core each. Spreading one small clip over the cores gains almost nothing."""
+
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import TypeVar
+
+from threadpoolctl import threadpool_limits
+
+from anialign.progress import track
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+# Past this, the threads mostly wait for the interpreter.
+MOST_WORKERS = 4
+
+
+def side_by_side(work: Callable[[Item], Result], items: Sequence[Item], label: str) -> list[Result]:
+    """The results, in order."""
+    if not items:
+        return []
+    import torch
+
+    cores = torch.get_num_threads()
+    workers = min(cores, MOST_WORKERS, len(items))
+    pool = ThreadPoolExecutor(workers, initializer=torch.set_num_threads, initargs=(cores // workers,))
+    try:
+        # NumPy's idle threads spin, and would take half of the machine from torch.
+        with threadpool_limits(1, "blas"):
+            return [pending.result() for pending in track([pool.submit(work, item) for item in items], label)]
+    finally:
+        pool.shutdown(cancel_futures=True)
+        torch.set_num_threads(cores)
