@@ -13,8 +13,7 @@ from anialign.models.reward.agreement import one_against_the_rest, over_sources,
 from anialign.models.reward.assessment import assess
 from anialign.models.reward.feedback import Feedback, consensus
 from anialign.models.reward.fitting import FEWEST_JUDGEMENTS, fit_head
-from anialign.models.reward.gathering import Gathered
-from anialign.models.reward.head import scores
+from anialign.models.reward.head import Gathered, scores
 from anialign.settings import Settings
 from anialign.tasks.tracking import log_figures, tracked
 

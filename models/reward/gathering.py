@@ -2,36 +2,18 @@
 
 import random
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
-from anialign.cache import Arrays
 from anialign.dimensions import DIMENSIONS
 from anialign.models.parallel import side_by_side
 from anialign.models.reward.dimensions import WEIGH
 from anialign.models.reward.evidence import Evidence, Observation
-from anialign.models.reward.head import EvidenceTable
+from anialign.models.reward.head import EvidenceTable, Gathered
 from anialign.models.reward.observer import Observer
 from anialign.models.reward.probes import Subject
 from anialign.progress import say
-
-
-@dataclass(frozen=True)
-class Gathered:
-    clips: np.ndarray
-    """The clip behind each row of the evidence. One that the dimension does not apply to has no row."""
-    evidence: EvidenceTable
-    mismatched: np.ndarray
-    """The measure of training clips set against another training clip's prompt or image."""
-
-    def arrays(self) -> Arrays:
-        return {"clips": self.clips, "mismatched": self.mismatched, **asdict(self.evidence)}
-
-    @classmethod
-    def from_arrays(cls, arrays: Arrays) -> "Gathered":
-        evidence = EvidenceTable(arrays["cues"], arrays["embedding"], arrays["gate"])
-        return cls(arrays["clips"], evidence, arrays["mismatched"])
 
 
 def gather(observer: Observer, subjects: Sequence[Subject], trains: Sequence[bool]) -> dict[str, Gathered]:

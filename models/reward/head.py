@@ -1,13 +1,14 @@
 """A dimension's head: a linear map from its evidence to the raters' scale."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, fields
+from dataclasses import asdict, dataclass, fields
 from pathlib import Path
 
 import numpy as np
 from safetensors.numpy import load_file, save_file
 from scipy.special import expit
 
+from anialign.cache import Arrays
 from anialign.models.reward.evidence import Evidence
 
 SHARPNESS = 12
@@ -34,6 +35,23 @@ class EvidenceTable:
 
     def __getitem__(self, rows: np.ndarray) -> "EvidenceTable":
         return EvidenceTable(self.cues[rows], self.embedding[rows], self.gate[rows])
+
+
+@dataclass(frozen=True)
+class Gathered:
+    clips: np.ndarray
+    """The clip behind each row of the evidence. One that the dimension does not apply to has no row."""
+    evidence: EvidenceTable
+    mismatched: np.ndarray
+    """The measure of training clips set against another training clip's prompt or image."""
+
+    def arrays(self) -> Arrays:
+        return {"clips": self.clips, "mismatched": self.mismatched, **asdict(self.evidence)}
+
+    @classmethod
+    def from_arrays(cls, arrays: Arrays) -> "Gathered":
+        evidence = EvidenceTable(arrays["cues"], arrays["embedding"], arrays["gate"])
+        return cls(arrays["clips"], evidence, arrays["mismatched"])
 
 
 @dataclass(frozen=True)
