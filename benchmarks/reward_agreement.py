@@ -4,11 +4,14 @@ from pathlib import Path
 
 import numpy as np
 import typer
+from sklearn.linear_model import RidgeCV
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
 
 from anialign.dataset.checks import check_ratings
 from anialign.dataset.table import refuse_problems
 from anialign.dimensions import DIMENSIONS
-from anialign.models.reward.agreement import one_against_the_rest
+from anialign.models.reward.agreement import one_against_the_rest, spearman
 from anialign.models.reward.assessment import assess
 from anialign.models.reward.feedback import Feedback
 from anialign.models.reward.fitting import fit_head
@@ -35,6 +38,8 @@ def main(ratings: Path, backbones: str = "standard", shuffles: int = 5) -> None:
     rated = [name for name in DIMENSIONS if name in table.columns]
     means = (table.rows.groupby("clip", sort=False)[[f"{name}_value" for name in rated]].mean().to_numpy() - 1) / 4
     results: dict[str, list[dict]] = {name: [] for name in rated}
+    plain = np.array([_plain_features(observer, subject) for subject in subjects])
+    ridge = make_pipeline(StandardScaler(), RidgeCV(np.logspace(1, 5, 9)))
     for shuffle in range(shuffles):
         names, numbers = np.unique(groups, return_inverse=True)
         folds = np.random.default_rng(shuffle).permutation(len(names))[numbers] % FOLDS
@@ -43,18 +48,21 @@ def main(ratings: Path, backbones: str = "standard", shuffles: int = 5) -> None:
         for name, rating in zip(rated, means.T, strict=True):
             rows = gathered[0][name].clips
             feedback = Feedback(gathered[0][name].evidence, groups[rows], rating[rows], np.zeros((0, 3), int))
-            generators, predicted, guessed = clips["generator"].to_numpy(str)[rows], *np.zeros((2, len(rows)))
+            generators, (predicted, guessed, quick) = clips["generator"].to_numpy(str)[rows], np.zeros((3, len(rows)))
             for fold in range(FOLDS):
                 test = folds[rows] == fold
                 head = fit_head(feedback[~test], gathered[fold][name].mismatched)
                 predicted[test] = scores(head, feedback.evidence[test])
                 guessed[test] = [feedback.rating[~test & (generators == each)].mean() for each in generators[test]]
-            results[name].append(assess(predicted, feedback, groups[rows], generators, guessed))
+                quick[test] = ridge.fit(plain[rows][~test], feedback.rating[~test]).predict(plain[rows][test])
+            figures = assess(predicted, feedback, groups[rows], generators, guessed)
+            results[name].append(figures | {"quick": spearman(quick, feedback.rating)})
 
     for name, runs in results.items():
         given = table.rows.dropna(subset=f"{name}_value")
         raters = one_against_the_rest(*(given[column].to_numpy() for column in ("clip", "rater", f"{name}_value")))
         print(f"{name} (one rater against the others: {raters:.2f})")
+        print(f"  spearman of a quick ridge on the same folds: {np.mean([run['quick'] for run in runs]):.3f}")
         for figure in (
             "spearman",
             "spearman_within_generator",
@@ -64,6 +72,12 @@ def main(ratings: Path, backbones: str = "standard", shuffles: int = 5) -> None:
             found = [run[figure] for run in runs if run[figure]]
             mean = {key: np.mean([each[key] for each in found]) for key in ("mean", "low", "high")} if found else None
             print(f"  {figure}: {interval_text(mean, '.3f')}; by shuffle", *(f"{each['mean']:.3f}" for each in found))
+
+
+def _plain_features(observer: Observer, subject: Subject) -> np.ndarray:
+    """SigLIP, DINOv2 and frame differences."""
+    seen = observer.observe(subject.clip, subject.prompt, subject.image).clip
+    return np.hstack([seen["image_text"].mean(axis=0), seen["summary"].mean(axis=0), seen["drawing_mismatch"].mean()])
 
 
 if __name__ == "__main__":

@@ -1,10 +1,10 @@
 """Fits a head by ridge regression, with its penalties chosen by cross-validation over sources."""
 
-from dataclasses import replace
+from dataclasses import astuple, replace
 from itertools import product
 
 import numpy as np
-from scipy import linalg, optimize
+from scipy import linalg, optimize, stats
 
 from anialign.models.reward.agreement import duels, spearman
 from anialign.models.reward.feedback import Feedback
@@ -14,6 +14,8 @@ FOLDS = 5
 FEWEST_JUDGEMENTS = 12
 # For the cues and for the embedding, strongest first: a tie goes to the simpler head.
 PENALTIES = list(product((1e6, 10.0, 1.0), (1e6, 10.0, 3.0, 1.0, 0.3, 0.1, 0.03)))
+# Cross-validation on few clips cannot tell the best penalties apart, so their heads are averaged.
+AVERAGED = 4
 # Ratings never cover every fault that the measure knows, so a head keeps this share of the weight that the measure
 # would earn alone.
 KEPT_OF_MEASURE = 0.4
@@ -28,18 +30,29 @@ def fit_head(feedback: Feedback, mismatched: np.ndarray) -> Head | None:
     if feedback.judgements < FEWEST_JUDGEMENTS or len(sources) < 2:
         return None
     # The gates are a rule of ours. A head learns what people said, and must not learn to undo them.
-    feedback = replace(feedback, evidence=replace(feedback.evidence, gate=np.ones(len(source_numbers))))
+    ungated = replace(feedback.evidence, gate=np.ones(len(source_numbers)))
+    feedback = replace(feedback, evidence=ungated, rating=_evenly_spread(feedback.rating))
     folds, match = source_numbers % FOLDS, _fit_match(feedback.evidence.cues[:, 0], mismatched)
     predictions = np.zeros((len(PENALTIES), len(folds)))
     for fold in np.unique(folds):
         ridge, unseen = _Ridge(feedback[folds != fold]), feedback.evidence[folds == fold]
         predictions[:, folds == fold] = [scores(ridge.solve(*penalty, match), unseen) for penalty in PENALTIES]
     matrix, target = feedback.equations
-    best = int(np.square((matrix @ predictions.T).T - target).sum(axis=1).argmin())
+    best = np.square((matrix @ predictions.T).T - target).sum(axis=1).argsort(kind="stable")[:AVERAGED]
     plain = scores(None, feedback.evidence)
-    if _ranking_skill(predictions[best], feedback) <= max(_ranking_skill(plain, feedback), 0):
+    if _ranking_skill(predictions[best].mean(axis=0), feedback) <= max(_ranking_skill(plain, feedback), 0):
         return None
-    return _Ridge(feedback).solve(*PENALTIES[best], match)
+    ridge = _Ridge(feedback)
+    heads = [astuple(ridge.solve(*PENALTIES[number], match)) for number in best]
+    return Head(*(np.array(np.mean(values, axis=0)) for values in zip(*heads, strict=True)))
+
+
+def _evenly_spread(ratings: np.ndarray) -> np.ndarray:
+    """Ranks, with the ratings' own mean and spread. Ratings bunch at the top, and mining needs the order there too."""
+    if len(np.unique(ratings[~np.isnan(ratings)])) < 2:
+        return ratings
+    ranks = stats.zscore(stats.rankdata(ratings, nan_policy="omit"), nan_policy="omit")
+    return np.nanmean(ratings) + np.nanstd(ratings) * ranks
 
 
 def _fit_match(matched: np.ndarray, mismatched: np.ndarray) -> np.ndarray:
