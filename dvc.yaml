@@ -5,7 +5,7 @@ stages:
   code:
     cmd: anialign stage code
     deps: [.work/source/anialign, .work/source/models, .work/source/tasks]
-    params: [generator.model, reward.roles, evaluate.truth]
+    params: [generator, reward.roles, evaluate.truth, evaluate.render]
     outs:
       - code.yaml: {cache: false}
     meta: {pool: cpu}
@@ -55,7 +55,7 @@ stages:
   generate:
     cmd: anialign stage generate
     deps: [artifacts/dataset/prompts/train.json, artifacts/dataset/prompts/validation.json]
-    params: [seed, generator, generate, code.yaml: [generate, generator_weights]]
+    params: [seed, generator, generate, finetune.validation_prompts, code.yaml: [generate, generator_weights]]
     outs: [artifacts/candidates]
     meta: {pool: gpu}
 
@@ -79,8 +79,8 @@ stages:
     foreach: [gapo, dpo, sft]
     do:
       cmd: anialign stage finetune ${item}
-      deps: [artifacts/candidates, artifacts/pairs.json]
-      params: [seed, generator.model, finetune, "objectives.${item}", code.yaml: [finetune]]
+      deps: [artifacts/candidates, artifacts/pairs.json, artifacts/reward]
+      params: [seed, generator, finetune, "objectives.${item}", code.yaml: [finetune]]
       outs:
         - artifacts/adapters/${item}
       meta: {pool: gpu}
@@ -93,7 +93,7 @@ stages:
       - artifacts/reward
       - reports/mining.json
       - reports/reward.json
-    params: [seed, generator, evaluate, code.yaml: [evaluate, generator_weights, truth]]
+    params: [seed, generator, evaluate, code.yaml: [evaluate, generator_weights, render_weights, truth]]
     outs: [reports/report.html]
     metrics:
       - reports/evaluation.json: {cache: false}

@@ -25,9 +25,22 @@ reward:
     character_consistency: 1.0
   probe_clips: 6
 generator:
-  model: cel-tiny
   steps:
   guidance:
+  dynamic_guidance:
+  scheduler:
+  shift:
+  negative_prompt:
+  loras: []
+  model: cel-tiny
+  low_noise_model:
+  pipeline:
+  width:
+  height:
+  frames:
+  fit: bucket
+  fp8: false
+  start_adapter:
 generate:
   candidates: 4
 mine:
@@ -41,11 +54,24 @@ finetune:
   rank:
   checkpoint_every: 25
   max_drift: 2.0
+  validations:
+  validation_prompts: 16
 objectives:
   gapo: true
   dpo: true
   sft: true
 evaluate:
   samples: 1
+  render:
+    steps:
+    guidance:
+    dynamic_guidance:
+    scheduler:
+    shift:
+    negative_prompt:
+    loras: []
   min_motion_ratio: 0.95
   truth: anialign.demo.truth:true_quality
+compute:
+  offload: false
+  compile: true

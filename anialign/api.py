@@ -1,6 +1,5 @@
 """The Python interface: `Reward.load(ref).score(clips, prompts, images)`."""
 
-import os
 import warnings
 from collections.abc import Iterable
 from dataclasses import replace
@@ -15,6 +14,7 @@ from anialign.errors import BadMedia, UserError
 from anialign.models.reward.model import RewardModel
 from anialign.models.reward.presets import PRESETS
 from anialign.progress import track
+from anialign.registry import is_uri, registered_folder
 from anialign.settings import RewardSettings
 
 File = str | PathLike[str]
@@ -34,8 +34,8 @@ class Reward:
 
         `characters` is a folder of reference pictures, in place of any that the reward came with.
         """
-        if str(ref).startswith(("models:/", "runs:/")):
-            model = _registered(str(ref))
+        if is_uri(ref):
+            model = RewardModel.from_folder(registered_folder(str(ref), "reward"))
         elif ref in PRESETS:
             model = RewardModel.untrained(RewardSettings.model_validate({"backbones": ref}))
         else:
@@ -68,23 +68,6 @@ class Reward:
         for note in judgement.notes:
             warnings.warn(f"{clip}: {note}", stacklevel=4)
         return {"clip": str(clip), **judgement.scores, **judgement.size, "error": ""}
-
-
-def _registered(uri: str) -> RewardModel:
-    from mlflow import is_tracking_uri_set
-    from mlflow.exceptions import MlflowException
-    from mlflow.pyfunc import load_model
-
-    # Asked for a database that is not there, MLflow would make an empty one.
-    if not (os.environ.get("MLFLOW_TRACKING_URI") or is_tracking_uri_set() or Path("mlflow.db").exists()):
-        raise UserError(f"{uri}: there is no registry here. Run in the workspace, or set MLFLOW_TRACKING_URI.")
-    try:
-        loaded = load_model(uri).unwrap_python_model()
-    except MlflowException as error:
-        raise UserError(f"{uri}: {error.message}") from error
-    if not hasattr(loaded, "reward"):
-        raise UserError(f"{uri}: it is not a reward. Name a version of anime-reward.")
-    return loaded.reward.model
 
 
 def _each(given: Any, count: int, name: str) -> list[Any]:

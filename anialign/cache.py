@@ -28,14 +28,15 @@ def cached(kind: str, key: str, compute: Callable[[], Arrays]) -> Arrays:
     return load(content)
 
 
-def folder_digest(folder: Path, suffixes: Collection[str]) -> str:
-    """Names a model folder by its content. Weights are large, so an untouched file is read only once."""
+def remembered_digest(path: Path) -> str:
+    """Names a file by its content. An untouched file is read only once."""
+    status = path.stat()
+    key = digest(str(path.resolve()), status.st_size, status.st_mtime_ns, status.st_ctime_ns)
+    entry = cached("digests", key, lambda: {"digest": np.frombuffer(file_digest(path).encode(), np.uint8)})
+    return entry["digest"].tobytes().decode()
 
-    def remembered(path: Path) -> str:
-        status = path.stat()
-        key = digest(str(path.resolve()), status.st_size, status.st_mtime_ns, status.st_ctime_ns)
-        entry = cached("digests", key, lambda: {"digest": np.frombuffer(file_digest(path).encode(), np.uint8)})
-        return entry["digest"].tobytes().decode()
 
-    paths = sorted(path for path in folder.rglob("*") if path.suffix in suffixes)
-    return digest([(path.relative_to(folder).as_posix(), remembered(path)) for path in paths])
+def folder_digest(folder: Path, suffixes: Collection[str], without: Collection[str] = ()) -> str:
+    """Names a model folder by its content. `without` holds patterns of files that do not count."""
+    paths = sorted(path for path in folder.rglob("*") if path.suffix in suffixes and not any(map(path.match, without)))
+    return digest([(path.relative_to(folder).as_posix(), remembered_digest(path)) for path in paths])

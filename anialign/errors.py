@@ -11,3 +11,7 @@ class BadMedia(UserError):
 
 class RunError(Exception):
     """A stage or a server failed, and has already said why. Exit status 1."""
+
+
+class Interrupted(RunError):
+    """A stage was told to stop, and has saved its work."""

@@ -5,9 +5,9 @@ from pathlib import Path
 from typing import Any
 
 from anialign.errors import UserError
-from anialign.files import read_json, write_json
+from anialign.files import digest, read_json, write_json
 
-VERSIONS = {"reward": 1, "adapter": 1, "candidates": 1}
+VERSIONS = {"reward": 1, "adapter": 2, "candidates": 1}
 
 
 def write_manifest(folder: Path, kind: str, content: dict[str, Any]) -> None:
@@ -25,4 +25,16 @@ def read_manifest(folder: Path, kind: str) -> dict[str, Any]:
         raise UserError(f"{path}: not an anialign {kind} manifest, or damaged ({error!r}).") from error
     if version > VERSIONS[kind]:
         raise UserError(f"{path}: {kind} format {version} is newer than format {VERSIONS[kind]}. Upgrade anialign.")
-    return manifest
+    return _adapter_from_1(manifest) if (kind, version) == ("adapter", 1) else manifest
+
+
+def _adapter_from_1(manifest: dict[str, Any]) -> dict[str, Any]:
+    """Format 1 knew neither the user's LoRAs nor rounds."""
+    if manifest["empty_because"]:
+        return manifest
+    base = {
+        "generator": {"model": manifest["base"]["model"]},
+        "digest": manifest["base"]["digest"],
+        "loras": digest([]),
+    }
+    return manifest | {"base": base, "round": 1}

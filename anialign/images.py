@@ -29,9 +29,10 @@ def flattened(image: Image.Image) -> np.ndarray:
     return np.array(Image.alpha_composite(page, image.convert("RGBA")).convert("RGB"))
 
 
-def fitted(image: np.ndarray, width: int, height: int) -> np.ndarray:
-    """Scales and crops about the centre. Never stretches."""
-    return np.array(ImageOps.fit(Image.fromarray(image), (width, height), Image.Resampling.LANCZOS))
+def fitted(image: np.ndarray, width: int, height: int, pad: bool = False) -> np.ndarray:
+    """Scales, then crops about the centre or pads with black. Never stretches."""
+    fit = ImageOps.pad if pad else ImageOps.fit
+    return np.array(fit(Image.fromarray(image), (width, height), Image.Resampling.LANCZOS))
 
 
 def write_png(path: Path, image: np.ndarray) -> None:

@@ -1,17 +1,13 @@
 """Every setting, declared once for `params.yaml`, `--set`, the Prefect form and the docs."""
 
 import difflib
-import io
-from collections.abc import Iterator, Mapping, MutableMapping, Sequence
-from pathlib import Path
+from collections.abc import Iterator, Mapping, MutableMapping
 from typing import Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
 from pydantic.fields import FieldInfo
-from ruamel.yaml import YAML, YAMLError
 
 from anialign.errors import UserError
-from anialign.files import write_text
 
 
 class Section(BaseModel):
@@ -79,13 +75,50 @@ class RewardSettings(Section):
     """Rated clips, held-out ones first, whose spoiled copies the trained reward is tried on."""
 
 
-class GeneratorSettings(Section):
-    model: str = Field("cel-tiny", min_length=1)
-    """A preset, or the hub id or folder of a CogVideoX image-to-video pipeline."""
+class Lora(Section):
+    model_config = ConfigDict(frozen=True)
+
+    file: str
+    strength: float = 1.0
+    expert: Literal["both", "high", "low"] = "both"
+
+
+class Sampling(Section):
     steps: int | None = Field(None, ge=1, le=1000)
-    """Sampling steps. Empty: the model's preset."""
+    """Sampling steps."""
     guidance: float | None = Field(None, ge=1)
-    """Guidance scale; 1 turns guidance off. Empty: the model's preset."""
+    """Guidance scale; 1 turns guidance off."""
+    dynamic_guidance: bool | None = None
+    """Whether the scale varies from step to step, as in CogVideoX's own sampler."""
+    scheduler: Literal["dpm", "ddim", "unipc", "euler"] | None = None
+    """`dpm` or `ddim` for CogVideoX, `unipc` or `euler` for Wan."""
+    shift: float | None = Field(None, gt=0)
+    """Wan's shift of the noise schedule."""
+    negative_prompt: str | None = None
+    """What guidance steers away from."""
+    loras: list[Lora] = []
+    """Frozen LoRAs, each with `file`, `strength` (1) and `expert` (`both`, `high` or `low`)."""
+
+
+class GeneratorSettings(Sampling):
+    model: str = Field("cel-tiny", min_length=1)
+    """A preset, the hub id or folder of a diffusers pipeline, or a Wan transformer in one safetensors file."""
+    low_noise_model: str | None = None
+    """The second expert's file, where `model` is the high-noise file of Wan2.2 A14B."""
+    pipeline: str | None = None
+    """Where `model` is a file: the preset, hub id or folder with its VAE and encoders. Empty: told from the file."""
+    width: int | None = Field(None, ge=1)
+    """In pixels. With `height`, it also sets the area of the other aspect buckets."""
+    height: int | None = Field(None, ge=1)
+    """In pixels."""
+    frames: int | None = Field(None, ge=2)
+    """Frames in a clip."""
+    fit: Literal["bucket", "crop", "pad"] = "bucket"
+    """How a start image gets the model's shape. A model with one fixed size has one bucket."""
+    fp8: bool = False
+    """Hold the transformer's weights in fp8. It halves their memory, and changes the clips a little."""
+    start_adapter: str | None = None
+    """An adapter folder to go on from. `anialign run --rounds` sets it."""
 
 
 class GenerateSettings(Section):
@@ -102,37 +135,50 @@ class MineSettings(Section):
 
 class FinetuneSettings(Section):
     beta: float | None = Field(None, gt=0)
-    """How tightly GAPO and DPO hold the model to its reference. Empty: the model's preset."""
+    """How tightly GAPO and DPO hold the model to its reference."""
     learning_rate: float | None = Field(None, gt=0)
-    """AdamW's peak learning rate. Empty: the model's preset."""
+    """AdamW's peak learning rate."""
     steps: int | None = Field(None, ge=1)
-    """Optimiser steps. Empty: the model's preset."""
+    """Optimiser steps."""
     pairs_per_step: int | None = Field(None, ge=1)
-    """Pairs in each step. Empty: the model's preset."""
+    """Pairs in each step, over all devices. Those that do not fit at once are accumulated."""
     rank: int | None = Field(None, ge=1)
-    """LoRA rank; alpha equals it. Empty: the model's preset."""
+    """LoRA rank; alpha equals it."""
     checkpoint_every: int = Field(25, ge=1)
     """Steps between checkpoints. Drift is measured at each."""
     max_drift: float = Field(2.0, gt=1)
-    """Training stops past this drift, and keeps the checkpoint before."""
+    """Training stops past this drift, and keeps a checkpoint before."""
+    validations: int | None = Field(None, ge=0)
+    """Times that the validation prompts are sampled. The best of those checkpoints is kept; with 0, the last."""
+    validation_prompts: int = Field(16, ge=1, le=1000)
+    """The most validation prompts that drift is measured and the checkpoint chosen on."""
 
 
 class Objectives(Section):
     gapo: Literal[True] = True
     """GAPO always runs: it is the one that can be promoted."""
-    dpo: bool = True
+    dpo: bool = False
     """Train and evaluate plain DPO for comparison."""
-    sft: bool = True
+    sft: bool = False
     """Train and evaluate SFT on the winners for comparison."""
 
 
 class EvaluateSettings(Section):
     samples: int = Field(1, ge=1, le=64)
     """Clips for each test prompt and variant."""
+    render: Sampling = Sampling()
+    """How the test clips are sampled, where that differs from `generator`. Its LoRAs come on top."""
     min_motion_ratio: float = Field(0.95, ge=0)
     """The share of the baseline's motion that a champion keeps."""
     truth: str | None = Field(None, pattern=r"^[\w.]+:\w+$")
     """`module:function` that takes (frames, prompt, image path) and gives true quality. Reported, never used."""
+
+
+class Compute(Section):
+    offload: bool = False
+    """Keep the transformer in main memory, and on the GPU only the block that is running."""
+    compile: bool = True
+    """Compile a full-size transformer's blocks on a GPU."""
 
 
 class Settings(Section):
@@ -147,10 +193,11 @@ class Settings(Section):
     finetune: FinetuneSettings = FinetuneSettings()
     objectives: Objectives = Objectives()
     evaluate: EvaluateSettings = EvaluateSettings()
+    compute: Compute = Compute()
 
     def changed(self, changes: Mapping[str, Any], place: str = "--set") -> "Settings":
         values = self.model_dump()
-        _merge(values, changes)
+        merge(values, changes)
         try:
             return Settings.model_validate(values)
         except ValidationError as error:
@@ -166,51 +213,10 @@ def declared(section: type[Section] = Settings, prefix: str = "") -> Iterator[tu
             yield prefix + name, field
 
 
-def parse_assignments(assignments: Sequence[str]) -> dict[str, Any]:
-    """`finetune.beta=300` becomes {"finetune": {"beta": 300}}."""
-    changes: dict[str, Any] = {}
-    for assignment in assignments:
-        key, equals, text = assignment.partition("=")
-        if not equals:
-            raise UserError(f"--set {assignment}: write KEY=VALUE, as in --set finetune.beta=300.")
-        value = _parse_yaml(text, f"--set {assignment}", YAML(typ="safe"))
-        for name in reversed(key.strip().split(".")):
-            value = {name: value}
-        _merge(changes, value)
-    return changes
-
-
-def read_settings(path: Path) -> Settings:
-    return Settings().changed(_document(path, YAML(typ="safe")), path.name)
-
-
-def write_settings(path: Path, settings: Settings) -> None:
-    """Writes every setting, since DVC tracks only what the file holds. Comments in the file are kept."""
-    yaml, text = YAML(), io.StringIO()
-    document = _document(path, yaml) if path.exists() else {}
-    _merge(document, settings.model_dump())
-    yaml.dump(document, text)
-    write_text(path, text.getvalue())
-
-
-def _document(path: Path, yaml: YAML) -> MutableMapping[str, Any]:
-    document = _parse_yaml(path.read_bytes(), path.name, yaml) or {}
-    if not isinstance(document, MutableMapping):
-        raise UserError(f"{path.name}: expected settings, as in `seed: 0`.")
-    return document
-
-
-def _parse_yaml(text: str | bytes, place: str, yaml: YAML) -> Any:
-    try:
-        return yaml.load(text)
-    except YAMLError as error:
-        raise UserError(f"{place}: not valid YAML. {error}") from error
-
-
-def _merge(into: MutableMapping[str, Any], changes: Mapping[str, Any]) -> None:
+def merge(into: MutableMapping[str, Any], changes: Mapping[str, Any]) -> None:
     for name, value in changes.items():
         if isinstance(value, Mapping) and isinstance(into.get(name), MutableMapping):
-            _merge(into[name], value)
+            merge(into[name], value)
         elif name not in into or into[name] != value:
             into[name] = value
 

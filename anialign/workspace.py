@@ -17,6 +17,7 @@ RATINGS = DATA / "ratings.csv"
 VOTES = DATA / "votes.csv"
 CHARACTERS = DATA / "characters"
 PROMPTS = DATA / "prompts.csv"
+ROUNDS = DATA / "rounds"
 
 ARTIFACTS = Path("artifacts")
 DATASET = ARTIFACTS / "dataset"

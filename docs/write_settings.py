@@ -6,7 +6,7 @@ from anialign.settings import declared
 
 print("# Settings\n")
 print("Set them in `params.yaml`, with `--set KEY=VALUE`, or in the Prefect form. `make docs` writes this page.")
-print("Presets are listed under [your own generator](your-data.md#your-own-generator).\n")
+print("Under `generator` and `finetune`, an empty value means the [preset's](your-model.md#presets).\n")
 print("| Setting | Default | Meaning |\n|---|---|---|")
 for name, field in declared():
     default = "" if field.default is None else f"`{json.dumps(field.default)}`"

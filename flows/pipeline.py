@@ -16,8 +16,9 @@ from anialign.errors import RunError, UserError
 from anialign.flows.graph import Stage, out_of_date, stages_up_to
 from anialign.flows.preparation import exclusive_run, prepare_run
 from anialign.flows.processes import stop_trees
+from anialign.params import read_settings
 from anialign.progress import say
-from anialign.settings import Settings, read_settings
+from anialign.settings import Settings
 
 # DVC exits with 255 whatever went wrong, and names the stage's own status only in this line.
 STAGE_FAILED = re.compile(r"ERROR: failed to reproduce .* exited with (-?\d+)")

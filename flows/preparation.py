@@ -13,7 +13,8 @@ from anialign.environment import apply_defaults
 from anialign.errors import UserError
 from anialign.files import write_text, written_whole
 from anialign.flows.graph import record_data_version, repository
-from anialign.settings import Settings, write_settings
+from anialign.params import write_settings
+from anialign.settings import Settings
 from anialign.tasks.code import code_hashes
 
 GIT_IGNORES = "/.work/\n/artifacts/\n/code.yaml\n/data\n/mlflow.db*\n/mlruns/\n/reports/\n/samples/\n"

@@ -16,8 +16,8 @@ from anialign import workspace
 from anialign.errors import RunError, UserError
 from anialign.flows.preparation import configure_prefect
 from anialign.flows.processes import stop_trees
+from anialign.params import read_settings
 from anialign.progress import say
-from anialign.settings import read_settings
 
 HOST = "127.0.0.1"
 LOGS = workspace.WORK / "logs"

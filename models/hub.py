@@ -11,13 +11,15 @@ SUFFIXES = (".json", ".model", ".safetensors", ".txt")
 
 
 @cache
-def model_folder(reference: str) -> Path:
+def model_folder(reference: str, without: tuple[str, ...] = ()) -> Path:
+    """`without` holds patterns of files that need not be downloaded."""
     if Path(reference).is_dir():
         return Path(reference).resolve()
     from huggingface_hub import snapshot_download
 
     try:
-        return Path(snapshot_download(reference, allow_patterns=[f"*{suffix}" for suffix in SUFFIXES]))
+        wanted = [f"*{suffix}" for suffix in SUFFIXES]
+        return Path(snapshot_download(reference, allow_patterns=wanted, ignore_patterns=list(without)))
     except (OSError, ValueError) as error:
         cause = str(error).splitlines()[0]
         raise UserError(f"{reference}: not a folder, and it cannot be downloaded from the hub ({cause}).") from error

@@ -1,6 +1,6 @@
 """Works on several small clips at once, a core each. Spreading one small clip over the cores gains almost nothing."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
@@ -30,3 +30,11 @@ def side_by_side(work: Callable[[Item], Result], items: Sequence[Item], label: s
     finally:
         pool.shutdown(cancel_futures=True)
         torch.set_num_threads(cores)
+
+
+def in_batches(items: Sequence[Item], kind: Callable[[Item], Hashable], most: int) -> list[list[Item]]:
+    """Each batch holds items of one kind."""
+    kinds: dict[Hashable, list[Item]] = {}
+    for item in items:
+        kinds.setdefault(kind(item), []).append(item)
+    return [alike[first : first + most] for alike in kinds.values() for first in range(0, len(alike), most)]

@@ -8,10 +8,10 @@ from functools import cache
 from pathlib import Path
 
 from anialign import workspace
-from anialign.cache import folder_digest
+from anialign.cache import folder_digest, remembered_digest
 from anialign.errors import UserError
 from anialign.files import digest, file_digest, write_text
-from anialign.models.generator.presets import local_folder, sampler_for
+from anialign.models.generator.source import Source, adapter_loras, lora_digests
 from anialign.models.hub import SUFFIXES
 from anialign.settings import Settings
 
@@ -28,7 +28,7 @@ STAGES = (
     "register",
 )
 # They decide no stage's result: settings reach DVC through params.yaml.
-UNHASHED = {"anialign.progress", "anialign.settings", "anialign.tasks.tracking"}
+UNHASHED = {"anialign.progress", "anialign.params", "anialign.settings", "anialign.tasks.tracking"}
 PAGES = "anialign.report.pages"
 
 
@@ -42,9 +42,12 @@ def code_hashes(settings: Settings) -> str:
     roots["evaluate"] += [truth.partition(":")[0]] if truth else []
     hashes = {stage: digest([_read(name)[0] for name in imported_by(names)]) for stage, names in roots.items()}
     hashes["truth"] = _truth_hash(truth) if truth else ""
-    model = sampler_for(settings.generator).model
-    folder = local_folder(model)
-    hashes["generator_weights"] = folder_digest(folder, SUFFIXES) if folder else model
+    source = Source(settings.generator)
+    start = adapter_loras(Path(settings.generator.start_adapter)) if settings.generator.start_adapter else ()
+    # A model on the hub is not downloaded before a stage needs it.
+    weights = source.digest if Path(source.preset.pipeline).is_dir() else list(map(remembered_digest, source.files))
+    hashes["generator_weights"] = digest(weights, lora_digests(source.sampler.loras + start))
+    hashes["render_weights"] = digest(lora_digests(source.rendering(settings.evaluate.render).loras))
     folders = [Path(role) for role in settings.reward.roles.model_dump().values() if role and Path(role).is_dir()]
     hashes["backbone_weights"] = digest([folder_digest(folder, SUFFIXES) for folder in folders])
     return "".join(f"{name}: {json.dumps(value)}\n" for name, value in hashes.items())

@@ -13,7 +13,7 @@ from anialign.dimensions import DIMENSIONS
 from anialign.files import read_json, write_json, write_text
 from anialign.formats import read_manifest
 from anialign.models import comparison
-from anialign.models.generator.presets import sampler_for
+from anialign.models.generator.source import Source
 from anialign.models.generator.store import Request, Sample, SampleStore
 from anialign.models.optical_flow import mean_flow
 from anialign.models.parallel import side_by_side
@@ -61,10 +61,11 @@ def run(settings: Settings) -> None:
 def _sample_and_measure(
     prompts: Sequence[Prompt], trained: Sequence[str], reward: RewardModel, settings: Settings
 ) -> tuple[dict[str, Measures], list[Shown]]:
-    store = SampleStore(workspace.SAMPLES, sampler_for(settings.generator))
+    source = Source(settings.generator, settings.compute)
+    store = SampleStore(workspace.SAMPLES, source, source.rendering(settings.evaluate.render))
     count = settings.evaluate.samples
     requests = requests_for(prompts, settings.seed, count)
-    adapters = {"baseline": None} | {name: workspace.ADAPTERS / name for name in trained}
+    adapters = {"baseline": ()} | {name: source.adapter(workspace.ADAPTERS / name) for name in trained}
     samples = {name: store.fetch(requests, name, adapter) for name, adapter in adapters.items()}
     truth = pkgutil.resolve_name(settings.evaluate.truth) if settings.evaluate.truth else None
 

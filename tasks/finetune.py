@@ -1,21 +1,23 @@
 """Stage: train a LoRA adapter on the mined pairs, with one objective."""
 
 import shutil
+import signal
 from dataclasses import asdict
 from pathlib import Path
+from threading import Event
 from typing import Any
 
-import mlflow
 from ruamel.yaml import YAML
 
 from anialign import workspace
+from anialign.cache import folder_digest
 from anialign.files import digest, read_json, write_json, written_whole
 from anialign.formats import read_manifest, write_manifest
-from anialign.models.generator.presets import Tuning, sampler_for, tuning_for
-from anialign.models.generator.store import BaseModel
+from anialign.models.generator.source import ADAPTER_FILES, Source
+from anialign.models.hub import SUFFIXES
 from anialign.progress import say
 from anialign.settings import FinetuneSettings, Settings
-from anialign.tasks.tracking import log_figures, tracked
+from anialign.tasks.tracking import log_figures, log_files, tracked
 
 CHECKPOINTS = workspace.WORK / "finetune"
 
@@ -23,56 +25,79 @@ CHECKPOINTS = workspace.WORK / "finetune"
 def run(settings: Settings, objective: str) -> None:
     mined = read_json(workspace.PAIRS)
     wanted = getattr(settings.objectives, objective)
-    empty_because = mined["empty_because"] if wanted else f"objectives.{objective} is off"
-    with written_whole(workspace.ADAPTERS / objective) as folder:
-        if empty_because:
+    if empty_because := mined["empty_because"] if wanted else f"objectives.{objective} is off":
+        with written_whole(workspace.ADAPTERS / objective) as folder:
             say(f"No {objective} adapter: {empty_because}.")
             write_manifest(folder, "adapter", {"objective": objective, "empty_because": empty_because})
-            return
-        tuning = tuning_for(settings.generator.model, settings.finetune)
-        used = {name: value for name, value in asdict(tuning).items() if name in FinetuneSettings.model_fields}
-        with tracked(f"finetune@{objective}", settings, {"finetune": used}):
-            write_manifest(
-                folder, "adapter", _train(settings, objective, tuning, mined["pairs"], folder) | {"tuning": used}
-            )
-            mlflow.log_artifacts(str(folder), "checkpoint")
-    shutil.rmtree(CHECKPOINTS / objective)
+    else:
+        train(settings, objective, mined["pairs"], workspace.CANDIDATES, workspace.ADAPTERS / objective)
 
 
-def _train(settings: Settings, objective: str, tuning: Tuning, mined: list[Any], out: Path) -> dict[str, Any]:
-    from anialign.models.generator.adapter import save_adapter
-    from anialign.models.training import Clip, Pair, Trainer
+def train(settings: Settings, objective: str, mined: list[Any], candidates: Path, out: Path) -> None:
+    from anialign.models.generator.adapter import Adapter
+    from anialign.models.training.clips import Clip, Pair
+    from anialign.models.training.loop import Training
+    from anialign.models.training.step import Trainer
+    from anialign.models.training.team import Team
+    from anialign.tasks.validation_clips import validator
 
     def clip(condition: str, latents: str) -> Clip:
-        return Clip(workspace.CANDIDATES / condition, workspace.CANDIDATES / latents)
-
-    pairs = [
-        Pair(clip(p["condition"], p["won"]), clip(p["condition"], p["lost"]), p["reward_won"], p["reward_lost"])
-        for p in mined
-    ]
-    groups = read_manifest(workspace.CANDIDATES, "candidates")["held_out"]
-    held_out = [clip(each["condition"], each["latents"]) for group in groups for each in group["candidates"]]
-    sampler, watch = sampler_for(settings.generator), settings.finetune
-    base = BaseModel(sampler.model)
-    code = YAML(typ="safe").load(workspace.CODE_HASHES)
-    inputs = digest(mined, groups, asdict(tuning), watch.max_drift, settings.seed, code["finetune"], base.digest)
+        return Clip(candidates / condition, candidates / latents)
 
     def log(metrics: dict[str, float]) -> None:
         log_figures({name: value for name, value in metrics.items() if name != "step"}, int(metrics["step"]))
 
-    trainer = Trainer(base.generator, objective, tuning, sampler.batch, settings.seed)
-    checkpoint = CHECKPOINTS / objective / f"{inputs}.pt"
-    outcome = trainer.run(pairs, held_out, checkpoint, watch.checkpoint_every, watch.max_drift, log)
-    if outcome.stopped:
-        say(f"Stopped: {outcome.stopped}. Kept the checkpoint of step {len(outcome.history)}.")
-    save_adapter(base.generator, out)
-    write_json(out / "history.json", outcome.history)
-    return {
-        "objective": objective,
-        "empty_because": None,
-        "base": {"model": settings.generator.model, "digest": base.digest},
-        "pairs": len(pairs),
-        "steps": len(outcome.history),
-        "drift": outcome.history[-1].get("drift") if outcome.history else 1.0,
-        "stopped": outcome.stopped,
-    }
+    team, source = Team(), Source(settings.generator, settings.compute)
+    tuning, manifest = source.tuning(settings.finetune), read_manifest(candidates, "candidates")
+    used = {name: value for name, value in asdict(tuning).items() if name in FinetuneSettings.model_fields}
+    pairs = [
+        Pair(clip(p["condition"], p["won"]), clip(p["condition"], p["lost"]), p["reward_won"], p["reward_lost"])
+        for p in mined
+    ]
+    held_out = [clip(each["condition"], each["latents"]) for g in manifest["held_out"] for each in g["candidates"]]
+    code, reward = YAML(typ="safe").load(workspace.CODE_HASHES), folder_digest(workspace.REWARD, SUFFIXES)
+    inputs = digest(mined, manifest, settings.finetune.model_dump(), settings.seed, code["finetune"], reward)
+    work, stop = CHECKPOINTS / objective / inputs, Event()
+    with tracked(f"finetune@{objective}", settings, {"finetune": used}):
+        adapter = Adapter(source.generator, tuning, settings.seed, source.start)
+        validates = tuning.validations and held_out
+        training = Training(
+            Trainer(adapter, objective, tuning, settings.seed, team),
+            pairs,
+            held_out,
+            work / "checkpoint.pt",
+            settings.finetune,
+            log,
+            validator(source, manifest["reference"], candidates, work, team) if validates else None,
+            must_improve=bool(source.start),
+            told_to_stop=stop.is_set,
+        )
+        signal.signal(signal.SIGTERM, lambda *_: stop.set())
+        outcome = training.run()
+        if not team.leads:
+            return
+        if outcome.stopped:
+            say(f"Stopped: {outcome.stopped}.")
+        if outcome.kept < tuning.steps:
+            say(f"Kept the weights of step {outcome.kept}.")
+        start = settings.generator.start_adapter
+        kept = outcome.history[outcome.kept - 1] if outcome.kept else {}
+        before = read_manifest(Path(start), "adapter") if start else {"round": 0, "drift": 1.0}
+        content = {
+            "objective": objective,
+            "empty_because": None,
+            "base": source.record,
+            "round": before["round"] + 1,
+            "tuning": used,
+            "pairs": len(pairs),
+            "steps": outcome.kept,
+            "drift": kept.get("drift") if kept else before["drift"],
+            "validation_gain": kept.get("validation_gain"),
+            "stopped": outcome.stopped,
+        }
+        with written_whole(out) as folder:
+            write_manifest(folder, "adapter", content)
+            adapter.save([folder / name for name in ADAPTER_FILES])
+            write_json(folder / "history.json", outcome.history)
+        log_files(out, "checkpoint")
+    shutil.rmtree(CHECKPOINTS / objective)

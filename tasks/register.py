@@ -1,7 +1,6 @@
 """Stage: register the reward and the GAPO adapter in MLflow, and move `champion` where it is earned."""
 
 from collections.abc import Mapping
-from dataclasses import asdict
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -12,13 +11,14 @@ from anialign import workspace
 from anialign.cache import folder_digest
 from anialign.files import digest, read_json, write_json
 from anialign.formats import read_manifest
-from anialign.models.generator.presets import sampler_for
+from anialign.models.generator.source import Source, adapter_loras, lora_digests
 from anialign.models.hub import SUFFIXES
 from anialign.progress import say
+from anialign.registry import ALIAS, GENERATOR_NAME, REWARD_NAME
 from anialign.settings import Settings
+from anialign.tasks.sampling import sampler_used
 from anialign.tasks.tracking import log_figures, tracked
 
-REWARD_NAME, GENERATOR_NAME, ALIAS = "anime-reward", "anime-generator", "champion"
 # Recorded with each model. anialign itself is left out: that name on a package index is not this project.
 LIBRARIES = ("decord2", "diffusers", "mlflow", "open_clip_torch", "peft", "torch", "transformers")
 
@@ -40,30 +40,28 @@ def _register_reward(settings: Settings) -> dict[str, Any]:
         mlflow.log_artifact(str(workspace.REWARD_REPORT))
         tags = {"content": folder_digest(workspace.REWARD, SUFFIXES), "ratings": report["ratings"]}
         objections = [] if report["ratings"] != "none" else ["no ratings stand behind it"]
-        return _register(REWARD_NAME, "reward", {"reward": workspace.REWARD}, None, tags, objections)
+        return _register(REWARD_NAME, "reward", {"reward": workspace.REWARD}, tags, objections)
 
 
 def _register_generator(settings: Settings, adapter: Mapping[str, Any], reward_version: int) -> dict[str, Any]:
     folder, evaluation = workspace.ADAPTERS / "gapo", read_json(workspace.EVALUATION)
-    sampler = asdict(sampler_for(settings.generator))
-    used = {"finetune": adapter["tuning"], "generator": {key: sampler[key] for key in ("steps", "guidance")}}
+    used = {"finetune": adapter["tuning"], **sampler_used(Source(settings.generator).sampler)}
     with tracked(GENERATOR_NAME, settings, used):
         log_figures(evaluation["variants"].get("gapo", {}))
         for path in (workspace.EVALUATION, workspace.REPORT_PAGE, workspace.PARAMS, folder / "history.json"):
             mlflow.log_artifact(str(path))
         tags = {
-            "content": digest(folder_digest(folder, SUFFIXES), sampler),
+            "content": digest(lora_digests(adapter_loras(folder)), adapter["base"]),
             "reward_version": str(reward_version),
             "ratings": read_json(workspace.REWARD_REPORT)["ratings"],
         }
-        return _register(GENERATOR_NAME, "generator", {"adapter": folder}, sampler, tags, evaluation["reasons"])
+        return _register(GENERATOR_NAME, "generator", {"adapter": folder}, tags, evaluation["reasons"])
 
 
 def _register(
     name: str,
     module: str,
     files: Mapping[str, Path],
-    config: dict[str, Any] | None,
     tags: dict[str, str],
     objections: list[str],
 ) -> dict[str, Any]:
@@ -77,7 +75,6 @@ def _register(
             name=name,
             python_model=str(workspace.PACKAGE / "tasks" / "registered" / f"{module}.py"),
             artifacts={key: str(path) for key, path in files.items()},
-            model_config=config,
             pip_requirements=[f"{library}=={version(library)}" for library in LIBRARIES],
         )
         number = mlflow.register_model(logged.model_uri, name, tags=tags).version

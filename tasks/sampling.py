@@ -1,11 +1,23 @@
-"""The seeds that `generate` and `evaluate` sample a prompt with."""
+"""What `generate` and `evaluate` ask the store for."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from anialign.dataset.records import Prompt
 from anialign.files import derived_seed
+from anialign.models.generator.presets import Sampler
 from anialign.models.generator.store import Request
+from anialign.settings import Lora
+
+
+@dataclass(frozen=True)
+class Order:
+    requests: list[Request]
+    each: int
+    """Requests in a row that share a prompt."""
+    adapter: tuple[Lora, ...] = ()
 
 
 def requests_for(prompts: Sequence[Prompt], seed: int, count: int) -> list[Request]:
@@ -15,3 +27,9 @@ def requests_for(prompts: Sequence[Prompt], seed: int, count: int) -> list[Reque
         for prompt in prompts
         for number in range(count)
     ]
+
+
+def sampler_used(sampler: Sampler) -> dict[str, Any]:
+    """The values that stood in for settings left to the preset."""
+    names = ("steps", "guidance", "dynamic_guidance", "scheduler", "shift", "width", "height", "frames")
+    return {"generator": {name: getattr(sampler, name) for name in names}}

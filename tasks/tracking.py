@@ -34,6 +34,11 @@ def log_figures(figures: Mapping[str, Any], step: int | None = None) -> None:
     mlflow.log_metrics({name: value for name, value in flatten(figures) if type(value) in (int, float)}, step)
 
 
+def log_files(path: Path, place: str | None = None) -> None:
+    """A file, or what a folder holds."""
+    (mlflow.log_artifacts if path.is_dir() else mlflow.log_artifact)(str(path), place)
+
+
 def _code_commit() -> str:
     installed = distribution("anialign")
     origin = json.loads(installed.read_text("direct_url.json") or "{}")

@@ -1,7 +1,8 @@
 import pytest
 
 from anialign.errors import UserError
-from anialign.settings import Settings, parse_assignments, read_settings, write_settings
+from anialign.params import parse_assignments, read_settings, write_settings
+from anialign.settings import Settings
 
 
 def changed(*assignments):

@@ -7,9 +7,8 @@ from safetensors.torch import load_file
 
 from anialign import Reward
 from anialign.formats import read_manifest
-from anialign.models.generator.adapter import use_adapter
-from anialign.models.generator.presets import PRESETS
-from anialign.models.generator.store import BaseModel
+from anialign.models.generator.loras import wear
+from anialign.models.generator.source import Source
 from anialign.video import read_frames
 
 STORED = Path(__file__).parent / "stored"
@@ -30,11 +29,10 @@ def test_a_stored_reward_gives_the_scores_that_it_gave(candidate):
 
 
 def test_a_stored_candidate_is_what_its_seed_samples_and_a_stored_adapter_changes_it(candidate):
-    base = BaseModel("cel-tiny")
-    assert read_manifest(STORED / "adapter-1", "adapter")["base"]["digest"] == base.digest
+    source = Source.behind(STORED / "adapter-1")
     stored = load_file(STORED / "candidates-1" / candidate["latents"])["latents"]
-    job = load_file(candidate["condition"]), [candidate["seed"]], PRESETS["cel-tiny"][0]
-    assert (base.generator.sample(*job)[0] - stored).abs().max() < 0.01
+    job = load_file(candidate["condition"]), source.generator.encode_text(""), [candidate["seed"]], source.sampler
+    assert (source.generator.sample(*job)[0] - stored).abs().max() < 0.01
     assert read_frames(candidate["clip"]).shape == (9, 64, 64, 3)
-    use_adapter(base.generator, STORED / "adapter-1")
-    assert (base.generator.sample(*job)[0] - stored).abs().max() > 0.01
+    wear(source.generator, source.adapter(STORED / "adapter-1"))
+    assert (source.generator.sample(*job)[0] - stored).abs().max() > 0.01

@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from anialign.cli import clips, workspaces
+from anialign.cli import clips, registry, workspaces
 from anialign.environment import QUIET, apply_defaults
 from anialign.errors import RunError, UserError
 from anialign.progress import say
@@ -16,7 +16,11 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in (workspaces.demo, workspaces.init, workspaces.run, workspaces.up, clips.validate, clips.score):
+for command in (
+    *(workspaces.demo, workspaces.init, workspaces.run, workspaces.up),
+    *(clips.validate, clips.score),
+    *(registry.export,),
+):
     app.command()(command)
 app.command(hidden=True)(workspaces.stage)
 

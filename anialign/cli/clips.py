@@ -26,7 +26,8 @@ def validate(
     from anialign.dataset.assembly import summarise
     from anialign.dataset.checks import check_ratings
     from anialign.dataset.table import refuse_problems
-    from anialign.settings import Settings, parse_assignments, read_settings
+    from anialign.params import parse_assignments, read_settings
+    from anialign.settings import Settings
 
     settings = read_settings(workspace.PARAMS) if workspace.is_workspace() else Settings()
     scale = settings.changed(parse_assignments(assignments or [])).ratings.scale
@@ -86,7 +87,8 @@ def _load_reward(ref: str | None, characters: Path | None, assignments: list[str
 
     from anialign.api import Reward
     from anialign.models.reward.model import RewardModel
-    from anialign.settings import Settings, parse_assignments
+    from anialign.params import parse_assignments
+    from anialign.settings import Settings
 
     if ref and assignments:
         raise UserError("--set cannot change a trained reward. Leave out --set or --reward.")

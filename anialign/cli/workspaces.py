@@ -19,6 +19,9 @@ if TYPE_CHECKING:
 Assignments = Annotated[
     list[str] | None, Option("--set", metavar="KEY=VALUE", help="Change a setting in params.yaml. Repeatable.")
 ]
+SettingsFile = Annotated[
+    str | None, Option("--settings", metavar="FILE|paper", help="Take settings from a YAML file, or the paper's.")
+]
 
 
 def demo(folder: Annotated[Path, Argument(metavar="[DIR]")] = Path("demo"), assignments: Assignments = None) -> None:
@@ -27,7 +30,7 @@ def demo(folder: Annotated[Path, Argument(metavar="[DIR]")] = Path("demo"), assi
     from anialign.flows.preparation import create_workspace, exclusive_run
 
     continues = holds_demo_data(folder / workspace.DATA)
-    settings = _settings(folder, assignments, DEMO_SETTINGS)
+    settings = _settings(folder, assignments, **DEMO_SETTINGS)
     _enter(folder)
     with exclusive_run():
         if not continues:
@@ -42,6 +45,7 @@ def init(
     ratings: Annotated[Path | None, Option(metavar="FILE", help="A table with a row per clip and rater.")] = None,
     prompts: Annotated[Path | None, Option(metavar="FILE", help="A table of prompts and start images.")] = None,
     votes: Annotated[Path | None, Option(metavar="FILE", help="A table of votes between two clips.")] = None,
+    file: SettingsFile = None,
     assignments: Assignments = None,
 ) -> None:
     """Make a workspace, copying in your tables and their media. Either table may come later."""
@@ -50,7 +54,7 @@ def init(
     from anialign.dataset.table import Table, refuse_problems
     from anialign.flows.preparation import create_workspace, exclusive_run
 
-    settings = _settings(folder, assignments, {})
+    settings = _settings(folder, assignments, file)
     checks: dict[Path, tuple[Path | None, Callable[[Path], Table]]] = {
         workspace.RATINGS: (ratings, lambda path: check_ratings(path, settings.ratings.scale)),
         workspace.VOTES: (votes, check_votes),
@@ -73,16 +77,21 @@ def init(
 
 def run(
     target: Annotated[str | None, Argument(metavar="[STAGE]", help="Stop after this stage.")] = None,
+    file: SettingsFile = None,
     assignments: Assignments = None,
     dry_run: Annotated[bool, Option("--dry-run", help="Say which stages would run and why; change nothing.")] = False,
+    rounds: Annotated[int, Option(min=1, help="Align again from each promoted adapter, up to this round.")] = 1,
 ) -> None:
     """In a workspace: run the pipeline, skipping what is finished."""
     from anialign.files import read_json
     from anialign.flows.graph import out_of_date, stages_up_to
     from anialign.flows.preparation import configure_prefect, exclusive_run, prepare_run, restored_afterwards
+    from anialign.flows.rounds import next_round
 
     workspace.require_workspace()
-    settings = _settings(Path(), assignments, {})
+    if target and rounds > 1:
+        raise UserError("A round needs every stage. Leave out the stage, or --rounds.")
+    settings = _settings(Path(), assignments, file)
     with exclusive_run():
         stages = stages_up_to(target)
         if dry_run:
@@ -91,14 +100,18 @@ def run(
                 reasons = out_of_date(stages)
             print("\n".join(f"{name}: {reason}" for name, reason in reasons.items()) or "Everything is up to date.")
             return
-        prepare_run(settings)
-        if out_of_date(stages):
-            configure_prefect()
-            from anialign.flows.pipeline import pipeline
+        while True:
+            prepare_run(settings)
+            if out_of_date(stages):
+                configure_prefect()
+                from anialign.flows.pipeline import pipeline
 
-            pipeline(settings, target)
-        else:
-            say("Everything is up to date.")
+                pipeline(settings, target)
+            else:
+                say("Everything is up to date.")
+            if rounds == 1 or not (following := next_round(settings, rounds)):
+                break
+            settings = following
     if any(each.name == "evaluate" for each in stages):
         from anialign.report.summary import summary
 
@@ -114,33 +127,30 @@ def up(
     from anialign.flows.services import serve
 
     workspace.require_workspace()
-    _settings(Path(), None, {})
+    _settings(Path(), None)
     serve(prefect_port, mlflow_port)
 
 
 def stage(name: str, item: Annotated[str | None, Argument()] = None) -> None:
     """Run one stage, whatever its state. This is the command that dvc.yaml calls."""
     workspace.require_workspace()
-    import_module(f"anialign.tasks.{name}").run(_settings(Path(), None, {}), *([item] if item else []))
+    import_module(f"anialign.tasks.{name}").run(_settings(Path(), None), *([item] if item else []))
 
 
-def _settings(folder: Path, assignments: list[str] | None, defaults: dict[str, object]) -> "Settings":
-    from anialign.models.generator.presets import PRESETS, local_folder, sampler_for
-    from anialign.settings import Settings, parse_assignments, read_settings
+def _settings(folder: Path, assignments: list[str] | None, file: str | None = None, **defaults: object) -> "Settings":
+    from anialign.models.generator.source import Source
+    from anialign.params import anchored, parse_assignments, read_changes, read_settings
+    from anialign.settings import Settings
 
     path = folder / workspace.PARAMS
-    changes = parse_assignments(assignments or [])
-    settings = (read_settings(path) if path.exists() else Settings()).changed(defaults).changed(changes)
-    for section, given in (
-        (settings.generator, changes.get("generator", {})),
-        (settings.reward.roles, changes.get("reward", {}).get("roles", {})),
-    ):
-        for name, value in given.items():
-            if isinstance(value, str) and value not in PRESETS and Path(value).is_dir():
-                # The folder was named from here, and stages run in the workspace.
-                setattr(section, name, str(Path(value).resolve()))
-    if "generator" in changes:
-        local_folder(sampler_for(settings.generator).model)
+    settings = (read_settings(path) if path.exists() else Settings()).changed(defaults)
+    if file:
+        settings = settings.changed(anchored(read_changes(file), Path(file).parent, folder), file)
+    changes = anchored(parse_assignments(assignments or []), Path(), folder)
+    settings = settings.changed(changes)
+    if file or "generator" in changes:
+        with chdir(folder if folder.is_dir() else "."):
+            Source(settings.generator)
     return settings
 
 

@@ -6,6 +6,7 @@ import random
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import cv2
 import numpy as np
@@ -19,8 +20,9 @@ from anialign.files import write_text, written_whole
 from anialign.images import write_png
 from anialign.video import write_video
 
-DEMO_SETTINGS: dict[str, object] = {
+DEMO_SETTINGS: dict[str, Any] = {
     "ratings": {"simulated": True},
+    "objectives": {"dpo": True, "sft": True},
     "evaluate": {"truth": "anialign.demo.truth:true_quality"},
 }
 RATED_SCENES = {"train": 56, "test": 14}

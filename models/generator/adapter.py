@@ -1,53 +1,91 @@
-"""LoRA adapters on a generator's transformer, stored as diffusers' `load_lora_weights` reads them."""
+"""The LoRA that is being trained. Switching it off gives the reference, with no second copy of the weights."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
 import torch
-from peft import LoraConfig, get_peft_model_state_dict
+from peft import LoraConfig
+from safetensors.torch import load_file, save_file
 from torch import Tensor
 
 from anialign.errors import UserError
-from anialign.models.generator.cogvideox import CogVideoX
+from anialign.models.generator.family import Generator
+from anialign.models.generator.loras import PREFIX, activate, settle, several_loras_meant, wear
 from anialign.models.generator.presets import Tuning
+from anialign.settings import Lora
 
-WEIGHTS = "pytorch_lora_weights.safetensors"
-
-
-def add_adapter(generator: CogVideoX, tuning: Tuning, seed: int) -> list[torch.nn.Parameter]:
-    """Adds an adapter that changes nothing yet, and returns its weights, which are fp32 on any base."""
-    torch.manual_seed(seed)
-    generator.transformer.requires_grad_(False)
-    config = LoraConfig(r=tuning.rank, lora_alpha=tuning.rank, target_modules=list(tuning.targets))
-    generator.transformer.add_adapter(config)
-    weights = [weight for weight in generator.transformer.parameters() if weight.requires_grad]
-    for weight in weights:
-        weight.data = weight.data.float()
-    return weights
+NAME = "tuned"
 
 
-@contextmanager
-def adapter_off(generator: CogVideoX) -> Iterator[None]:
-    """The reference model, without a second copy of the weights."""
-    generator.transformer.disable_adapters()
-    try:
-        with torch.no_grad():
-            yield
-    finally:
-        generator.transformer.enable_adapters()
+class Adapter:
+    """The model computes with weights of its own type. The optimiser holds each expert's as one fp32 vector."""
+
+    def __init__(self, generator: Generator, tuning: Tuning, seed: int, start: Sequence[Lora] = ()) -> None:
+        """It begins as a copy of `start`, which is also the reference, or else as a LoRA that changes nothing."""
+        self.generator = generator
+        self._reference = wear(generator, [*generator.sampler.loras, *start])
+        self._base = self._reference[: len(generator.sampler.loras)]
+        torch.manual_seed(seed)
+        self._weights, self.vectors = [], []
+        for number, expert in enumerate(generator.experts):
+            # Alpha equals the rank, which is what a file without metadata means to every loader.
+            config = LoraConfig(r=tuning.rank, lora_alpha=tuning.rank, target_modules=list(tuning.targets))
+            with several_loras_meant():
+                expert.add_adapter(config, NAME)
+            weights = settle(generator, expert, NAME)
+            values = _read(Path(start[number].file), weights) if start else weights.values()
+            self._weights.append(weights)
+            self.vectors.append(torch.nn.Parameter(_joined(list(values)).to(generator.device)))
+        self.apply()
+        self._switch_on()
+
+    @torch.no_grad()
+    def apply(self) -> None:
+        """Hands the vectors' values to the model."""
+        for expert, weights in enumerate(self._weights):
+            torch._foreach_copy_(list(weights.values()), list(self._pieces(expert).values()))
+
+    def gradient(self, value: Tensor, expert: int) -> Tensor:
+        """Of `value`, with respect to that expert's vector."""
+        weights = list(self._weights[expert].values())
+        value.backward()
+        gradient = _joined([torch.zeros_like(weight) if weight.grad is None else weight.grad for weight in weights])
+        for weight in weights:
+            weight.grad = None
+        return gradient
+
+    @contextmanager
+    def off(self, start_too: bool = False) -> Iterator[None]:
+        activate(self.generator, self._base if start_too else self._reference)
+        try:
+            with torch.no_grad():
+                yield
+        finally:
+            self._switch_on()
+
+    def save(self, files: Sequence[Path]) -> None:
+        for expert, file in enumerate(files[: len(self.vectors)]):
+            tensors = {PREFIX + key: piece.detach().cpu().clone() for key, piece in self._pieces(expert).items()}
+            save_file(tensors, file, {"format": "pt"})
+
+    def _switch_on(self) -> None:
+        activate(self.generator, [*self._base, NAME])
+        for weight in (weight for weights in self._weights for weight in weights.values()):
+            weight.requires_grad_(True)
+
+    def _pieces(self, expert: int) -> dict[str, Tensor]:
+        weights = self._weights[expert]
+        pieces = self.vectors[expert].split([weight.numel() for weight in weights.values()])
+        return {key: piece.view_as(weight) for (key, weight), piece in zip(weights.items(), pieces, strict=True)}
 
 
-def save_adapter(generator: CogVideoX, folder: Path) -> None:
-    # Alpha equals the rank, which is what a file without metadata reloads as.
-    layers: dict[str, Tensor] = get_peft_model_state_dict(generator.transformer)
-    generator.pipeline.save_lora_weights(folder, transformer_lora_layers=layers)
+def _joined(tensors: Sequence[Tensor]) -> Tensor:
+    return torch.cat([tensor.detach().flatten() for tensor in tensors]).float()
 
 
-def use_adapter(generator: CogVideoX, folder: Path | None) -> None:
-    """Replaces whichever adapter is loaded. None leaves the base model."""
-    generator.pipeline.unload_lora_weights()
-    if folder is not None:
-        generator.pipeline.load_lora_weights(folder, weight_name=WEIGHTS)
-        if not generator.pipeline.get_active_adapters():
-            raise UserError(f"{folder / WEIGHTS}: it matches no layer of the model.")
+def _read(file: Path, weights: dict[str, Tensor]) -> list[Tensor]:
+    stored = {key.removeprefix(PREFIX): tensor for key, tensor in load_file(file).items()}
+    if {key: tensor.shape for key, tensor in stored.items()} != {key: weight.shape for key, weight in weights.items()}:
+        raise UserError(f"{file}: it has another rank than finetune.rank. Keep the rank from one round to the next.")
+    return [stored[key] for key in weights]

@@ -1,131 +1,111 @@
-"""CogVideoX image-to-video. Latents are [clip, frame, channel, height, width]."""
+"""CogVideoX and CogVideoX 1.5, which predict v. Latents are [clip, frame, channel, height, width]."""
 
-import math
-from collections.abc import Sequence
-from functools import cached_property
-from pathlib import Path
+from functools import cache, cached_property
 
 import numpy as np
 import torch
-from diffusers import CogVideoXDPMScheduler, CogVideoXImageToVideoPipeline
+from diffusers import CogVideoXDDIMScheduler, CogVideoXDPMScheduler
+from diffusers.loaders import CogVideoXLoraLoaderMixin
+from diffusers.models.embeddings import get_3d_rotary_pos_embed
 from diffusers.utils.torch_utils import randn_tensor
-from PIL import Image
 from torch import Tensor
-from transformers import T5EncoderModel
 
+from anialign.models.generator.family import Advance, Condition, Generator, Streams
 from anialign.models.generator.presets import Sampler
 
-SMALLEST_TILED_HEIGHT = 480
 
-Condition = dict[str, Tensor]
-"""A prompt and its start image, encoded. Several are stacked along the first axis."""
+class CogVideoX(Generator):
+    lora_loader = CogVideoXLoraLoaderMixin
+    blocks_name = "transformer_blocks"
 
+    def encode_text(self, text: str) -> Tensor:
+        # The model was trained with the padding attended to, so there is no mask.
+        tokens = self.tokens(text, self.config["max_text_seq_length"])
+        return self.encoder("text_encoder", self.dtype)(tokens.input_ids)[0]
 
-def stacked(conditions: Sequence[Condition]) -> Condition:
-    return {name: torch.cat([condition[name] for condition in conditions]) for name in conditions[0]}
+    def encode_image(self, pixels: Tensor, image: np.ndarray) -> Condition:
+        posterior = self.vae.encode(pixels).latent_dist
+        return {"image_mean": posterior.mean, "image_std": posterior.std}
 
+    def begin(self, condition: Condition, streams: Streams) -> tuple[Tensor, Condition]:
+        mean, std = condition["image_mean"].to(self.dtype), condition["image_std"].to(self.dtype)
+        image = mean + std * randn_tensor(mean.shape, streams, self.device, self.dtype)
+        shape = (len(streams), self._latent_frames + self._padding, mean.shape[1], *mean.shape[3:])
+        return randn_tensor(shape, streams, self.device, self.dtype), condition | {"image_mean": image}
 
-class CogVideoX:
-    def __init__(self, folder: Path) -> None:
-        self.folder = folder
-        self.device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
-        self.dtype = torch.bfloat16 if self.device.type == "cuda" else torch.float32
-        self.pipeline = CogVideoXImageToVideoPipeline.from_pretrained(
-            folder, text_encoder=None, dtype=self.dtype, use_safetensors=True
-        ).to(self.device)
-        self.transformer, self.vae = self.pipeline.transformer, self.pipeline.vae
-        self.scheduler = CogVideoXDPMScheduler.from_config(self.pipeline.scheduler.config, timestep_spacing="trailing")
-        # Tiles save gigabytes at full size. On a small frame their overlaps do not add up to the frame.
-        if self.vae.config.sample_height >= SMALLEST_TILED_HEIGHT:
-            self.vae.enable_tiling()
-        config, factor = self.transformer.config, self.pipeline.vae_scale_factor_spatial
-        self.height, self.width = config.sample_height * factor, config.sample_width * factor
-        frames = (config.sample_frames - 1) // self.pipeline.vae_scale_factor_temporal + 1
-        self.latent_shape = (frames, config.out_channels, config.sample_height, config.sample_width)
-
-    @torch.no_grad()
-    def encode(self, prompt: str, image: np.ndarray) -> Condition:
-        """`image` already has the model's size."""
-        if self.pipeline.text_encoder is None:
-            encoder = T5EncoderModel.from_pretrained(
-                self.folder / "text_encoder", dtype=self.dtype, use_safetensors=True
-            )
-            self.pipeline.text_encoder = encoder.to(self.device)
-        text, no_text = self.pipeline.encode_prompt(
-            prompt, max_sequence_length=self.transformer.config.max_text_seq_length, device=self.device
-        )
-        pixels = self.pipeline.video_processor.preprocess(Image.fromarray(image), self.height, self.width)
-        posterior = self.vae.encode(pixels.to(self.device, self.dtype).unsqueeze(2)).latent_dist
-        parts = {"text": text, "no_text": no_text, "image_mean": posterior.mean, "image_std": posterior.std}
-        return {name: tensor.cpu().contiguous() for name, tensor in parts.items()}
-
-    def release_text_encoder(self) -> None:
-        self.pipeline.text_encoder = None
-
-    @torch.no_grad()
-    def sample(self, condition: Condition, seeds: Sequence[int], sampler: Sampler) -> Tensor:
-        """Draws from each seed in the stock pipeline's order, so that a seed means the same clip there."""
-        streams = [torch.Generator().manual_seed(seed) for seed in seeds]
-        condition = self._on_device(condition)
-
-        def noise(*shape: int) -> Tensor:
-            return randn_tensor(shape, streams, self.device, self.dtype)
-
-        image = condition["image_mean"] + condition["image_std"] * noise(*condition["image_mean"].shape)
-        latents = noise(len(seeds), *self.latent_shape)
-        self.scheduler.set_timesteps(sampler.steps, self.device)
+    def schedule(self, sampler: Sampler, streams: Streams) -> tuple[Tensor, Advance]:
+        kind = CogVideoXDPMScheduler if sampler.scheduler == "dpm" else CogVideoXDDIMScheduler
+        scheduler = kind.from_config(self.parts.config("scheduler"), timestep_spacing="trailing")
+        scheduler.set_timesteps(sampler.steps, self.device)
         clean = earlier = None
-        for timestep in self.scheduler.timesteps:
-            timesteps = timestep.expand(len(seeds))
-            velocity = self._predict(latents, image, condition["text"], timesteps)
-            if sampler.guidance > 1:
-                unguided = self._predict(latents, image, condition["no_text"], timesteps)
-                velocity = unguided + _guidance(sampler, timestep.item()) * (velocity - unguided)
-            latents, clean = self.scheduler.step(
-                velocity, clean, timestep, earlier, latents, generator=streams, return_dict=False
-            )
-            latents, earlier = latents.to(self.dtype), timestep
-        return latents.cpu()
 
-    @torch.no_grad()
-    def decode(self, latents: Tensor) -> np.ndarray:
-        """uint8 [clip, frame, height, width, 3]."""
-        pixels = torch.cat([self.pipeline.decode_latents(clip[None].to(self.device, self.dtype)) for clip in latents])
-        return ((pixels.float().clamp(-1, 1) + 1) * 127.5).round().byte().permute(0, 2, 3, 4, 1).cpu().numpy().copy()
+        def advance(velocity: Tensor, timestep: Tensor, latents: Tensor) -> Tensor:
+            nonlocal clean, earlier
+            inputs = (clean, timestep, earlier) if sampler.scheduler == "dpm" else (timestep,)
+            latents, clean = scheduler.step(velocity, *inputs, latents, generator=streams, return_dict=False)
+            earlier = timestep
+            return latents.to(self.dtype)
 
-    def draw_timesteps(self, count: int, stream: torch.Generator) -> Tensor:
-        return torch.randint(self.scheduler.config.num_train_timesteps, (count,), generator=stream)
+        return scheduler.timesteps, advance
 
-    def errors(self, latents: Tensor, condition: Condition, noise: Tensor, timesteps: Tensor) -> Tensor:
-        """Each clip's mean squared v-prediction error. Noising and reducing are in fp32: beta magnifies rounding."""
-        condition = self._on_device(condition)
-        clean, noise, timesteps = latents.to(self.device).float(), noise.to(self.device), timesteps.to(self.device)
-        signal = self.scheduler.alphas_cumprod.to(self.device)[timesteps].float().view(-1, 1, 1, 1, 1)
-        noisy = signal.sqrt() * clean + (1 - signal).sqrt() * noise
-        target = signal.sqrt() * noise - (1 - signal).sqrt() * clean
-        velocity = self._predict(noisy, condition["image_mean"], condition["text"], timesteps)
-        return (velocity - target).square().flatten(1).mean(dim=1)
+    def timesteps_at(self, positions: Tensor) -> Tensor:
+        return (positions * len(self._signal)).long().clamp(max=len(self._signal) - 1)
 
-    def _predict(self, noisy: Tensor, image: Tensor, text: Tensor, timesteps: Tensor) -> Tensor:
+    def add_noise(self, clean: Tensor, noise: Tensor, timesteps: Tensor) -> Tensor:
+        signal = self._signal[timesteps]
+        return signal.sqrt() * clean + (1 - signal).sqrt() * noise
+
+    def target(self, clean: Tensor, noise: Tensor, timesteps: Tensor) -> Tensor:
+        signal = self._signal[timesteps]
+        return signal.sqrt() * noise - (1 - signal).sqrt() * clean
+
+    def predict(self, noisy: Tensor, condition: Condition, timesteps: Tensor) -> Tensor:
         # The image's latent, followed by zero latents, joins the clip's on the channel axis.
-        start = torch.zeros_like(noisy)
-        start[:, :1] = self.vae.config.scaling_factor * image.transpose(1, 2)
-        inputs = torch.cat([noisy, start], dim=2).to(self.dtype)
-        return self.transformer(inputs, text, timesteps, image_rotary_emb=self._rotary, return_dict=False)[0].float()
+        start = torch.zeros_like(noisy, dtype=self.dtype)
+        start[:, :1] = self._image_scale * condition["image_mean"].transpose(1, 2)
+        return self.experts[0](
+            hidden_states=torch.cat([noisy.to(self.dtype), start], dim=2),
+            encoder_hidden_states=condition["text"].to(self.dtype),
+            timestep=timesteps,
+            ofs=start.new_full((1,), 2.0) if self.config.get("ofs_embed_dim") else None,
+            image_rotary_emb=self._rotary(noisy.shape[1], *noisy.shape[3:]),
+            return_dict=False,
+        )[0].float()
+
+    def to_pixels(self, latents: Tensor) -> Tensor:
+        return self.vae.decode(1 / self.vae.config.scaling_factor * latents[:, self._padding :].transpose(1, 2)).sample
+
+    @property
+    def _latent_frames(self) -> int:
+        return (self.sampler.frames - 1) // self.config["temporal_compression_ratio"] + 1
+
+    @property
+    def _padding(self) -> int:
+        """1.5 takes latent frames in twos. The extra one is sampled, stored and trained on, but never decoded."""
+        return -self._latent_frames % (self.config.get("patch_size_t") or 1)
 
     @cached_property
-    def _rotary(self) -> tuple[Tensor, Tensor] | None:
-        if not self.transformer.config.use_rotary_positional_embeddings:
+    def _image_scale(self) -> float:
+        vae = self.parts.config("vae")
+        return 1 / vae["scaling_factor"] if vae.get("invert_scale_latents") else vae["scaling_factor"]
+
+    @cached_property
+    def _signal(self) -> Tensor:
+        signal = CogVideoXDPMScheduler.from_config(self.parts.config("scheduler")).alphas_cumprod
+        return signal.float().view(-1, 1, 1, 1, 1).to(self.device)
+
+    def _rotary(self, frames: int, height: int, width: int) -> tuple[Tensor, Tensor] | None:
+        config, patch = self.config, self.config["patch_size"]
+        if not config["use_rotary_positional_embeddings"]:
             return None
-        frames = self.latent_shape[0]
-        return self.pipeline._prepare_rotary_positional_embeddings(self.height, self.width, frames, self.device)
+        grid, size = (height // patch, width // patch), config["attention_head_dim"]
+        if not config.get("patch_size_t"):
+            return _rotary_table(size, ((0, 0), grid), grid, frames, device=self.device)
+        largest, frames = (
+            (config["sample_height"] // patch, config["sample_width"] // patch),
+            frames // config["patch_size_t"],
+        )
+        return _rotary_table(size, None, grid, frames, grid_type="slice", max_size=largest, device=self.device)
 
-    def _on_device(self, condition: Condition) -> Condition:
-        return {name: tensor.to(self.device, self.dtype) for name, tensor in condition.items()}
 
-
-def _guidance(sampler: Sampler, timestep: float) -> float:
-    if not sampler.dynamic_guidance:
-        return sampler.guidance
-    # As in diffusers, which sets the timestep, not the step's number, against the count of steps.
-    return 1 + sampler.guidance * (1 - math.cos(math.pi * ((sampler.steps - timestep) / sampler.steps) ** 5.0)) / 2
+_rotary_table = cache(get_3d_rotary_pos_embed)

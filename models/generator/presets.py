@@ -3,92 +3,117 @@
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from anialign.errors import UserError
-from anialign.files import read_json
-from anialign.settings import FinetuneSettings, GeneratorSettings
+from anialign.models.generator.shapes import Limits
+from anialign.settings import Lora
 
 
 @dataclass(frozen=True)
 class Sampler:
-    model: str
+    """What `settings.GeneratorSettings` describes, with nothing left open."""
+
+    width: int
+    height: int
+    frames: int
+    fps: int
     steps: int
     guidance: float
-    dynamic_guidance: bool
-    fps: int
-    batch: int
-    """Clips that go through the transformer at once."""
+    scheduler: str
+    dynamic_guidance: bool = False
+    shift: float | None = None
+    negative_prompt: str = ""
+    loras: tuple[Lora, ...] = ()
+    fit: str = "bucket"
 
 
 @dataclass(frozen=True)
 class Tuning:
     beta: float
-    learning_rate: float
-    steps: int
-    pairs_per_step: int
-    rank: int
-    targets: tuple[str, ...]
-    gradient_checkpointing: bool
+    # The paper trains all weights, so these are usual values for a LoRA.
+    learning_rate: float = 1e-5
+    steps: int = 1000
+    pairs_per_step: int = 4
+    rank: int = 64
+    validations: int = 4
+    targets: tuple[str, ...] = ("to_q", "to_k", "to_v", "to_out.0")
 
 
-BUNDLED = {"cel-tiny": Path(__file__).parent / "cel-tiny"}
+@dataclass(frozen=True)
+class Preset:
+    pipeline: str
+    family: str
+    sampler: Sampler
+    tuning: Tuning
+    limits: Limits
+    parameters: float
+    """Of one transformer."""
+    experts: int = 1
+
+    @property
+    def small(self) -> bool:
+        """Several clips go through a small model at once, and it needs no tricks to fit."""
+        return self.parameters < 1e8
+
+    @property
+    def batch(self) -> int:
+        return 8 if self.small else 1
+
+
+CEL_TINY = Path(__file__).parent / "cel-tiny"
+_WAN_480P = Preset(
+    "Wan-AI/Wan2.1-I2V-14B-480P-Diffusers",
+    "wan",
+    Sampler(832, 480, 81, fps=16, steps=50, guidance=5.0, scheduler="unipc", shift=3.0),
+    Tuning(beta=2000, rank=32),
+    Limits.up_to(16, 16 * 1024, 4, 4093),
+    parameters=16.4e9,
+)
 PRESETS = {
-    "cel-tiny": (
-        Sampler("cel-tiny", steps=10, guidance=3.0, dynamic_guidance=False, fps=8, batch=8),
-        Tuning(
-            beta=300,
-            learning_rate=5e-4,
-            steps=100,
-            pairs_per_step=4,
-            rank=32,
-            # Adapting the values too gave more drift and less gain on the validation prompts.
-            targets=("to_q", "to_k"),
-            gradient_checkpointing=False,
-        ),
+    "cel-tiny": Preset(
+        str(CEL_TINY),
+        "cogvideox",
+        Sampler(64, 64, 9, fps=8, steps=10, guidance=3.0, scheduler="dpm"),
+        # Adapting the values too gave more drift and less gain on the validation prompts.
+        Tuning(beta=300, learning_rate=5e-4, steps=100, rank=32, validations=2, targets=("to_q", "to_k")),
+        Limits.fixed(64, 64, 9),
+        parameters=2e6,
     ),
-    # Sampling and beta are the paper's. Its release trains all weights, so the rest are usual values for a LoRA.
-    "cogvideox-5b": (
-        Sampler("THUDM/CogVideoX-5b-I2V", steps=50, guidance=6.0, dynamic_guidance=True, fps=8, batch=1),
-        Tuning(
-            beta=5000,
-            learning_rate=1e-5,
-            steps=1000,
-            pairs_per_step=4,
-            rank=64,
-            targets=("to_q", "to_k", "to_v", "to_out.0"),
-            gradient_checkpointing=True,
-        ),
+    "cogvideox-5b": Preset(
+        "THUDM/CogVideoX-5b-I2V",
+        "cogvideox",
+        Sampler(720, 480, 49, fps=8, steps=50, guidance=6.0, scheduler="dpm", dynamic_guidance=True),
+        Tuning(beta=5000),
+        # At any other length, diffusers silently replaces the learned position table.
+        Limits.fixed(720, 480, 49),
+        parameters=5.6e9,
+    ),
+    "cogvideox1.5-5b": Preset(
+        "THUDM/CogVideoX1.5-5B-I2V",
+        "cogvideox",
+        Sampler(1360, 768, 81, fps=16, steps=50, guidance=6.0, scheduler="dpm", dynamic_guidance=True),
+        Tuning(beta=5000),
+        Limits(short_side=range(768, 769), long_side=range(768, 1361, 16), frames=range(17, 162, 16)),
+        parameters=5.6e9,
+    ),
+    "wan2.1-14b": _WAN_480P,
+    "wan2.1-14b-720p": replace(
+        _WAN_480P,
+        pipeline="Wan-AI/Wan2.1-I2V-14B-720P-Diffusers",
+        sampler=replace(_WAN_480P.sampler, width=1280, height=720, shift=5.0),
+    ),
+    "wan2.2-a14b": replace(
+        _WAN_480P,
+        pipeline="Wan-AI/Wan2.2-I2V-A14B-Diffusers",
+        sampler=replace(_WAN_480P.sampler, steps=40, guidance=3.5, shift=5.0),
+        parameters=14.3e9,
+        experts=2,
+    ),
+    "wan2.2-5b": Preset(
+        "Wan-AI/Wan2.2-TI2V-5B-Diffusers",
+        "wan",
+        Sampler(1280, 704, 121, fps=24, steps=50, guidance=5.0, scheduler="unipc", shift=5.0),
+        Tuning(beta=2000, rank=32),
+        Limits.up_to(32, 32 * 1024, 4, 4093),
+        parameters=5e9,
     ),
 }
-# For a hub id or a folder.
-FALLBACK = "cogvideox-5b"
-
-
-def sampler_for(settings: GeneratorSettings) -> Sampler:
-    changes = settings.model_dump(exclude_none=True, exclude={"model"} if settings.model in PRESETS else None)
-    return replace(PRESETS.get(settings.model, PRESETS[FALLBACK])[0], **changes)
-
-
-def tuning_for(model: str, settings: FinetuneSettings) -> Tuning:
-    changes = settings.model_dump(exclude_none=True, include=set(Tuning.__dataclass_fields__))
-    return replace(PRESETS.get(model, PRESETS[FALLBACK])[1], **changes)
-
-
-def local_folder(model: str) -> Path | None:
-    """The pipeline's folder, or None for a hub id. Refuses what is neither, before any work is done."""
-    folder = BUNDLED.get(model, Path(model))
-    if folder.is_dir():
-        check_pipeline(folder)
-        return folder
-    if model.count("/") != 1 or model.startswith(("/", ".")):
-        raise UserError(f"generator.model is {model!r}: not a folder, a hub id or a preset ({', '.join(PRESETS)}).")
-    return None
-
-
-def check_pipeline(folder: Path) -> None:
-    if not (folder / "model_index.json").is_file():
-        raise UserError(f"{folder}: there is no model_index.json in it, so it is not a diffusers pipeline folder.")
-    kind = read_json(folder / "model_index.json").get("_class_name")
-    if kind != "CogVideoXImageToVideoPipeline":
-        raise UserError(f"{folder}: a {kind}. anialign tunes CogVideoXImageToVideoPipeline.")
-    if read_json(folder / "transformer" / "config.json").get("patch_size_t"):
-        raise UserError(f"{folder}: CogVideoX 1.5 is not supported. Use a model built on CogVideoX-5B-I2V.")
+SCHEDULERS = {"cogvideox": ("dpm", "ddim"), "wan": ("unipc", "euler")}

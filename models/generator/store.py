@@ -1,23 +1,22 @@
-"""Sampled clips, kept by model, adapter, condition, sampler and seed. A finished one is never sampled again."""
+"""Sampled clips, kept by model, LoRAs, condition, sampler and seed. A finished one is never sampled again."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import Any
 
-from anialign.cache import folder_digest
+import numpy as np
+from PIL import Image
+
 from anialign.errors import UserError
 from anialign.files import digest, file_digest, written_whole
 from anialign.images import fitted, read_image, write_png
-from anialign.models.generator.presets import Sampler, check_pipeline, local_folder
-from anialign.models.hub import SUFFIXES, model_folder
-from anialign.models.parallel import side_by_side
+from anialign.models.generator.presets import Sampler
+from anialign.models.generator.source import Source, lora_digests
+from anialign.models.parallel import in_batches, side_by_side
 from anialign.progress import track
+from anialign.settings import Lora
 from anialign.video import write_video
-
-if TYPE_CHECKING:
-    from anialign.models.generator.cogvideox import CogVideoX
 
 # Part of every name in the store. Raise it when a seed comes to mean another clip.
 SAMPLER_VERSION = 1
@@ -32,100 +31,117 @@ class Request:
 
 @dataclass(frozen=True)
 class Sample:
-    """Names of files in the store."""
+    """A seed, and names of files in the store."""
 
+    seed: int
     condition: str
     image: str
     """The start image as the model saw it."""
+    negative: str
     latents: str
     clip: str
 
-
-class BaseModel:
-    """A generator whose weights load only when something has to be computed."""
-
-    def __init__(self, model: str) -> None:
-        self.folder = local_folder(model) or model_folder(model)
-        check_pipeline(self.folder)
-        self.digest = folder_digest(self.folder, SUFFIXES)
-
-    @cached_property
-    def generator(self) -> "CogVideoX":
-        from anialign.models.generator.cogvideox import CogVideoX
-
-        return CogVideoX(self.folder)
+    @property
+    def files(self) -> tuple[str, ...]:
+        return self.condition, self.image, self.negative, self.latents, self.clip
 
 
 class SampleStore:
-    def __init__(self, folder: Path, sampler: Sampler) -> None:
-        self.folder, self.sampler, self.base = folder, sampler, BaseModel(sampler.model)
+    def __init__(self, folder: Path, source: Source, sampler: Sampler | None = None) -> None:
+        self.folder, self.source, self.sampler = folder, source, sampler or source.sampler
 
-    def fetch(self, requests: Sequence[Request], label: str, adapter: Path | None = None) -> list[Sample]:
+    def fetch(self, requests: Sequence[Request], label: str, adapter: tuple[Lora, ...] = ()) -> list[Sample]:
         """Each request's files, sampling those that the store lacks."""
-        tuned = folder_digest(adapter, [".safetensors"]) if adapter else None
-        images = {path: file_digest(path) for path in {request.image for request in requests}}
-        samples = [self._name(request, images[request.image], tuned) for request in requests]
-        wanted = dict(zip(samples, requests, strict=True))
-        unencoded = {sample.condition: sample for sample in wanted if not self._has(sample.condition, sample.image)}
-        for sample in track(unencoded.values(), f"{label}, encoding prompts"):
-            self._encode(wanted[sample], sample)
-        missing = [sample for sample in wanted if not self._has(sample.latents, sample.clip)]
-        if missing:
-            self._sample_all({sample: wanted[sample] for sample in missing}, label, adapter)
+        samples = self.encode(requests, label, adapter)
+        if missing := [sample for sample in dict.fromkeys(samples) if not self.has(sample.latents, sample.clip)]:
+            from anialign.models.generator.loras import wear
+
+            wear(self.source.generator, self.sampler.loras + adapter)
+            self.sample(missing, label, self.folder)
         return samples
 
-    def _name(self, request: Request, image: str, adapter: str | None) -> Sample:
-        condition = digest(SAMPLER_VERSION, self.base.digest, request.prompt, image)
-        sampler = self.sampler.steps, self.sampler.guidance, self.sampler.dynamic_guidance, self.sampler.fps
-        clip = digest(condition, adapter, sampler, request.seed)
-        return Sample(
-            f"conditions/{condition}.safetensors",
-            f"conditions/{condition}.png",
-            f"clips/{clip}.safetensors",
-            f"clips/{clip}.mp4",
-        )
+    def names(self, requests: Sequence[Request], adapter: tuple[Lora, ...] = ()) -> list[Sample]:
+        sampler, model = self.sampler, digest(SAMPLER_VERSION, self.source.digest)
+        images = {path: file_digest(path) for path in {request.image for request in requests}}
+        negative = f"conditions/{digest(model, sampler.negative_prompt)}.safetensors"
+        loras = lora_digests(sampler.loras + adapter)
+        way = digest(asdict(replace(sampler, loras=())), loras, self.source.settings.fp8)
+        shape = sampler.width, sampler.height, sampler.frames, sampler.fit
 
-    def _has(self, *names: str) -> bool:
+        def name(request: Request) -> Sample:
+            condition = f"conditions/{digest(model, request.prompt, images[request.image], shape)}"
+            clip = f"clips/{digest(condition, way, request.seed)}"
+            files = f"{condition}.safetensors", f"{condition}.png", negative, f"{clip}.safetensors", f"{clip}.mp4"
+            return Sample(request.seed, *files)
+
+        return [name(request) for request in requests]
+
+    def has(self, *names: str) -> bool:
         return all((self.folder / name).is_file() for name in names)
 
-    def _encode(self, request: Request, sample: Sample) -> None:
-        from safetensors.torch import save_file
+    def encode(self, requests: Sequence[Request], label: str, adapter: tuple[Lora, ...] = ()) -> list[Sample]:
+        """Stores the conditions that it lacks, and unloads the encoders."""
+        samples = self.names(requests, adapter)
+        wanted = {(sample.condition, sample.image): request for sample, request in zip(samples, requests, strict=True)}
+        missing = [names for names in wanted if not self.has(*names)]
+        if not missing and all(self.has(sample.negative) for sample in samples[:1]):
+            return samples
+        generator = self.source.generator
+        _write_tensors(self.folder / samples[0].negative, {"text": generator.encode_text(self.sampler.negative_prompt)})
+        for condition, picture in track(missing, f"{label}, encoding prompts"):
+            request = wanted[condition, picture]
+            image = self.fit(read_image(request.image))
+            with written_whole(self.folder / picture) as partial:
+                write_png(partial, image)
+            _write_tensors(self.folder / condition, generator.encode(request.prompt, image))
+        generator.encoders.clear()
+        return samples
 
-        generator = self.base.generator
-        image = fitted(read_image(request.image), generator.width, generator.height)
-        with written_whole(self.folder / sample.image) as partial:
-            write_png(partial, image)
-        with written_whole(self.folder / sample.condition) as partial:
-            save_file(generator.encode(request.prompt, image), partial)
+    def fit(self, image: np.ndarray) -> np.ndarray:
+        size = self.sampler.width, self.sampler.height
+        if self.sampler.fit == "bucket":
+            size = self.source.preset.limits.bucket((image.shape[1], image.shape[0]), size)
+        return fitted(image, *size, pad=self.sampler.fit == "pad")
 
-    def _sample_all(self, missing: dict[Sample, Request], label: str, adapter: Path | None) -> None:
-        from anialign.models.generator.adapter import use_adapter
+    def sample(self, samples: Sequence[Sample], label: str, out: Path) -> None:
+        """With whichever LoRAs the generator has on. The clips go to `out`."""
 
-        self.base.generator.release_text_encoder()
-        use_adapter(self.base.generator, adapter)
-        jobs, size = list(missing.items()), self.sampler.batch
-        batches = [dict(jobs[first : first + size]) for first in range(0, len(jobs), size)]
-        # A model that takes one clip at a time fills its device, and a GPU needs no threads to keep it busy.
-        if size > 1 and self.base.generator.device.type == "cpu":
-            side_by_side(self._sample, batches, f"{label}, sampling batches")
+        def size(sample: Sample) -> tuple[int, int]:
+            with Image.open(self.folder / sample.image) as image:
+                return image.size
+
+        generator, preset = self.source.generator, self.source.preset
+        # Loaded here, or each thread would load its own.
+        _ = generator.experts, generator.vae
+        batches, label = in_batches(samples, size, preset.batch), f"{label}, sampling batches"
+        # A GPU needs no threads to keep it busy, and a large model fills its device.
+        if preset.small and generator.device.type == "cpu" and generator.thread_safe:
+            side_by_side(lambda batch: self._sample(batch, out), batches, label)
         else:
-            for batch in track(batches, f"{label}, sampling batches"):
-                self._sample(batch)
+            for batch in track(batches, label):
+                self._sample(batch, out)
 
-    def _sample(self, batch: dict[Sample, Request]) -> None:
-        from safetensors.torch import load_file, save_file
+    def _sample(self, batch: Sequence[Sample], out: Path) -> None:
+        from safetensors.torch import load_file
 
-        from anialign.models.generator.cogvideox import stacked
+        from anialign.models.generator.family import stacked
 
-        generator = self.base.generator
+        generator = self.source.generator
         condition = stacked([load_file(self.folder / sample.condition) for sample in batch])
-        latents = generator.sample(condition, [request.seed for request in batch.values()], self.sampler)
-        for (sample, request), own, frames in zip(batch.items(), latents, generator.decode(latents), strict=True):
+        negative = load_file(self.folder / batch[0].negative)["text"]
+        latents = generator.sample(condition, negative, [sample.seed for sample in batch], self.sampler)
+        for sample, own, frames in zip(batch, latents, generator.decode(latents), strict=True):
             if not own.isfinite().all():
                 raise UserError(
-                    f"{request.image}, seed {request.seed}: {self.sampler.model} sampled NaN. Check its weights, or "
-                    "lower generator.guidance."
+                    f"{self.folder / sample.image}, seed {sample.seed}: {self.source.settings.model} sampled NaN. "
+                    "Check its weights and LoRAs, or lower the guidance."
                 )
-            with written_whole(self.folder / sample.latents) as partial:
-                save_file({"latents": own.contiguous()}, partial)
-            write_video(self.folder / sample.clip, frames, self.sampler.fps)
+            _write_tensors(out / sample.latents, {"latents": own})
+            write_video(out / sample.clip, frames, self.sampler.fps)
+
+
+def _write_tensors(path: Path, tensors: dict[str, Any]) -> None:
+    from safetensors.torch import save_file
+
+    with written_whole(path) as partial:
+        save_file({name: tensor.cpu().contiguous() for name, tensor in tensors.items()}, partial)

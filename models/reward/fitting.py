@@ -13,7 +13,7 @@ from anialign.models.reward.head import Head, scores
 FOLDS = 5
 FEWEST_JUDGEMENTS = 12
 # For the cues and for the embedding, strongest first: a tie goes to the simpler head.
-PENALTIES = list(product((1e6, 10.0, 1.0), (1e6, 10.0, 3.0, 1.0, 0.3, 0.1, 0.03)))
+PENALTIES: list[tuple[float, float]] = list(product((1e6, 10.0, 1.0), (1e6, 10.0, 3.0, 1.0, 0.3, 0.1, 0.03)))
 # Cross-validation on few clips cannot tell the best penalties apart, so their heads are averaged.
 AVERAGED = 4
 # Ratings never cover every fault that the measure knows, so a head keeps this share of the weight that the measure
@@ -43,7 +43,7 @@ def fit_head(feedback: Feedback, mismatched: np.ndarray) -> Head | None:
     if _ranking_skill(predictions[best].mean(axis=0), feedback) <= max(_ranking_skill(plain, feedback), 0):
         return None
     ridge = _Ridge(feedback)
-    heads = [astuple(ridge.solve(*PENALTIES[number], match)) for number in best]
+    heads = [astuple(ridge.solve(*penalty, match)) for penalty in (PENALTIES[number] for number in best)]
     return Head(*(np.array(np.mean(values, axis=0)) for values in zip(*heads, strict=True)))
 
 

@@ -9,7 +9,8 @@ from anialign.demo.animation import Faults, animate
 from anialign.demo.dataset import DEMO_SETTINGS, write_demo_data
 from anialign.demo.scene import Scene
 from anialign.demo.truth import quality_parts
-from anialign.settings import Settings, read_settings
+from anialign.params import read_settings
+from anialign.settings import Settings
 
 CHECKOUT = Path(__file__).parents[2]
 

@@ -9,7 +9,7 @@ from mlflow import MlflowClient
 from ruamel.yaml import YAML
 
 from anialign.dimensions import DIMENSIONS
-from anialign.settings import read_settings, write_settings
+from anialign.params import read_settings, write_settings
 from anialign.video import read_frames
 
 AFTER_BETA = ["finetune@gapo", "finetune@dpo", "finetune@sft", "evaluate", "register"]

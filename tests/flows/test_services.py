@@ -12,7 +12,7 @@ from mlflow import MlflowClient
 from playwright.sync_api import expect
 
 from anialign.dimensions import DIMENSIONS
-from anialign.settings import read_settings
+from anialign.params import read_settings
 from anialign.workspace import command_environment
 
 PARTS = [

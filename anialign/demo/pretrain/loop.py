@@ -30,7 +30,7 @@ def fit(model: nn.Module, loss_at: Callable[[int], Tensor], steps: int, rate: fl
     total = 0.0
     for step in range(first, steps):
         torch.manual_seed(step)
-        with torch.autocast("cpu", torch.bfloat16):
+        with torch.autocast(rest[0].device.type, torch.bfloat16):
             loss = loss_at(step)
         model.zero_grad()
         loss.backward()

@@ -1,0 +1,45 @@
+"""Commands that work on registered versions."""
+
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from anialign.errors import UserError
+from anialign.registry import ALIAS, GENERATOR_NAME, is_uri, registered_folder
+
+CHAMPION = f"models:/{GENERATOR_NAME}@{ALIAS}"
+
+
+class Form(StrEnum):
+    DIFFUSERS = "diffusers"
+    COMFYUI = "comfyui"
+    MERGED = "merged"
+
+
+def export(
+    folder: Annotated[Path, Argument(metavar="DIR")],
+    form: Annotated[Form, Option("--format", help="`merged` writes a whole pipeline.")] = Form.DIFFUSERS,
+    adapter: Annotated[str, Option(metavar="DIR|URI", help="Such as artifacts/adapters/gapo.")] = CHAMPION,
+) -> None:
+    """Write the champion adapter for diffusers or ComfyUI, or merged into its base."""
+    if folder.is_file() or (folder.is_dir() and any(folder.iterdir())):
+        raise UserError(f"{folder} is not empty, and nothing is overwritten. Name a new folder.")
+    try:
+        trained = registered_folder(adapter, "adapter") if is_uri(adapter) else Path(adapter)
+    except UserError as error:
+        hint = " To export an adapter that was not promoted: --adapter artifacts/adapters/gapo."
+        raise UserError(f"{str(error).rstrip('.')}.{hint if adapter == CHAMPION else ''}") from error
+
+    from anialign.files import write_text, written_whole
+    from anialign.formats import read_manifest
+    from anialign.models.generator.export import export as write
+    from anialign.models.generator.source import Source
+    from anialign.report.card import model_card
+
+    source = Source.behind(trained)
+    with written_whole(folder.resolve()) as partial:
+        files = write(source, trained, form, partial)
+        write_text(partial / "README.md", model_card(source, read_manifest(trained, "adapter"), form, files))
+    print(folder)

@@ -1,0 +1,19 @@
+# The recipe of arXiv 2504.10044, on a LoRA: `anialign run --settings paper`.
+reward:
+  backbones: large
+generator:
+  model: cogvideox-5b
+  steps: 50
+  guidance: 6
+  dynamic_guidance: true
+generate:
+  candidates: 4
+mine:
+  min_gap: 0
+  motion_floor: 0
+finetune:
+  beta: 5000
+  validations: 0
+objectives:
+  dpo: true
+  sft: true

@@ -1,0 +1,28 @@
+"""Going on from one round of alignment to the next."""
+
+import shutil
+
+from anialign import workspace
+from anialign.files import digest, read_json, written_whole
+from anialign.formats import read_manifest
+from anialign.models.generator.source import adapter_loras, lora_digests
+from anialign.progress import say
+from anialign.settings import Settings
+
+
+def next_round(settings: Settings, last: int) -> Settings | None:
+    """The settings that go on from the adapter just made, or None where there is to be no further round."""
+    trained = workspace.ADAPTERS / "gapo"
+    adapter = read_manifest(trained, "adapter")
+    if settings.generator.start_adapter and not adapter.get("steps"):
+        say("This round brought nothing on the validation prompts, so the adapter before it stands.")
+    elif not read_json(workspace.EVALUATION)["promoted"]:
+        say("This round's adapter was not promoted, so no round follows.")
+    elif adapter["round"] < last:
+        # It becomes an input: DVC deletes a stage's output before the stage reruns.
+        kept = workspace.ROUNDS / f"{adapter['round']}-{digest(lora_digests(adapter_loras(trained)))[:8]}"
+        with written_whole(kept) as partial:
+            shutil.copytree(trained, partial)
+        say(f"Round {adapter['round'] + 1} of at most {last}, from {kept}.")
+        return settings.changed({"generator": {"start_adapter": kept.as_posix()}})
+    return None

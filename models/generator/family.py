@@ -1,0 +1,179 @@
+"""What every family of generators does, and the few things that each does in its own way."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from typing import Any, ClassVar
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from anialign.models.generator.parts import EXPERTS, Parts
+from anialign.models.generator.placement import place
+from anialign.models.generator.presets import Preset, Sampler
+from anialign.settings import Compute
+
+CPU = torch.device("cpu")
+
+Condition = dict[str, Tensor]
+"""A prompt, as `text`, and its start image, encoded. Several are stacked along the first axis."""
+Streams = list[torch.Generator]
+Advance = Callable[[Tensor, Tensor, Tensor], Tensor]
+"""One step of a scheduler: from a prediction, its timestep and the latents, to the next latents."""
+
+
+def stacked(conditions: Sequence[Condition]) -> Condition:
+    return {name: torch.cat([condition[name] for condition in conditions]) for name in conditions[0]}
+
+
+class Generator(ABC):
+    """Each network loads when it is first used. A *position* runs from 0 (clean) to 1 (pure noise)."""
+
+    lora_loader: ClassVar[Any]
+    blocks_name: ClassVar[str]
+    vae_in_fp32: ClassVar[bool] = False
+
+    def __init__(self, parts: Parts, preset: Preset, sampler: Sampler, compute: Compute, fp8: bool = False) -> None:
+        self.parts, self.preset, self.sampler, self.compute, self.fp8 = parts, preset, sampler, compute, fp8
+        self.device = torch.device("cuda", torch.cuda.current_device()) if torch.cuda.is_available() else CPU
+        self.dtype = torch.float32 if self.device == CPU else torch.bfloat16
+        self.config = parts.config("transformer")
+        self.encoders: dict[str, Any] = {}
+
+    @abstractmethod
+    def encode_text(self, text: str) -> Tensor: ...
+
+    @abstractmethod
+    def encode_image(self, pixels: Tensor, image: np.ndarray) -> Condition:
+        """`pixels` is the image from -1 to 1, as a clip of one frame."""
+
+    @abstractmethod
+    def begin(self, condition: Condition, streams: Streams) -> tuple[Tensor, Condition]:
+        """Pure noise, drawn in the stock pipeline's order so that a seed means the same clip there."""
+
+    @abstractmethod
+    def schedule(self, sampler: Sampler, streams: Streams) -> tuple[Tensor, Advance]: ...
+
+    @abstractmethod
+    def timesteps_at(self, positions: Tensor) -> Tensor: ...
+
+    @abstractmethod
+    def add_noise(self, clean: Tensor, noise: Tensor, timesteps: Tensor) -> Tensor: ...
+
+    @abstractmethod
+    def target(self, clean: Tensor, noise: Tensor, timesteps: Tensor) -> Tensor: ...
+
+    @abstractmethod
+    def predict(self, noisy: Tensor, condition: Condition, timesteps: Tensor) -> Tensor:
+        """The timesteps all belong to one expert."""
+
+    @abstractmethod
+    def to_pixels(self, latents: Tensor) -> Tensor: ...
+
+    def finish(self, latents: Tensor, condition: Condition) -> Tensor:
+        return latents
+
+    def generated(self, latents: Tensor) -> Tensor:
+        """The part that the model makes, and so is trained on."""
+        return latents
+
+    @property
+    def thread_safe(self) -> bool:
+        """Not where a call moves or casts the weights."""
+        return not (self.fp8 or self.compute.offload or self.preset.experts > 1)
+
+    @property
+    def spans(self) -> list[tuple[float, float]]:
+        """The positions that each expert serves."""
+        return [(0, 1)]
+
+    @torch.no_grad()
+    def encode(self, prompt: str, image: np.ndarray) -> Condition:
+        """`image` already has a size that the model takes."""
+        # Users' pipelines encode the image whole, and the model must be tuned on what they will give it.
+        self.vae.use_tiling = False
+        pixels = (torch.from_numpy(image).permute(2, 0, 1)[None, :, None] / 255 * 2 - 1).to(self.device, self.vae.dtype)
+        condition = {"text": self.encode_text(prompt), **self.encode_image(pixels, image)}
+        return {name: tensor.cpu().contiguous() for name, tensor in condition.items()}
+
+    @torch.no_grad()
+    def sample(self, condition: Condition, negative: Tensor, seeds: Sequence[int], sampler: Sampler) -> Tensor:
+        streams = [torch.Generator().manual_seed(seed) for seed in seeds]
+        latents, condition = self.begin(self._on_device(condition), streams)
+        unwanted = condition | {"text": negative.to(condition["text"]).expand_as(condition["text"])}
+        timesteps, advance = self.schedule(sampler, streams)
+        for timestep in timesteps:
+            prediction = self.predict(latents, condition, timestep.expand(len(seeds)))
+            if sampler.guidance > 1:
+                unguided = self.predict(latents, unwanted, timestep.expand(len(seeds)))
+                prediction = unguided + _guidance(sampler, timestep.item()) * (prediction - unguided)
+            latents = advance(prediction, timestep, latents)
+        return self.finish(latents, condition).cpu()
+
+    @torch.no_grad()
+    def decode(self, latents: Tensor) -> np.ndarray:
+        """uint8 [clip, frame, height, width, 3]."""
+        # Tiles save gigabytes at full size. On a small frame their overlaps do not add up to the frame.
+        self.vae.use_tiling = not self.preset.small
+        clips = [self.to_pixels(clip[None].to(self.device, self.vae.dtype)).float().cpu() for clip in latents]
+        return ((torch.cat(clips).clamp(-1, 1) + 1) * 127.5).round().byte().permute(0, 2, 3, 4, 1).numpy().copy()
+
+    def errors(self, latents: Tensor, condition: Condition, noise: Tensor, positions: Tensor) -> Tensor:
+        """Each clip's mean squared error. Noising and reducing are in fp32: beta magnifies rounding."""
+        clean, noise = latents.to(self.device).float(), noise.to(self.device)
+        timesteps = self.timesteps_at(positions).to(self.device)
+        prediction = self.predict(self.add_noise(clean, noise, timesteps), self._on_device(condition), timesteps)
+        return self.generated(prediction.float() - self.target(clean, noise, timesteps)).square().flatten(1).mean(dim=1)
+
+    @cached_property
+    def vae(self) -> Any:
+        return self.parts.network("vae", torch.float32 if self.vae_in_fp32 else self.dtype).to(self.device)
+
+    @cached_property
+    def experts(self) -> list[Any]:
+        """The transformers, the one for high noise first. The encoders make way for them."""
+        self.encoders.clear()
+        experts = [self.parts.network(name, self.dtype) for name in EXPERTS[: self.preset.experts]]
+        blocks = [block for expert in experts for block in getattr(expert, self.blocks_name)]
+        for expert in experts:
+            if self.fp8:
+                expert.enable_layerwise_casting(torch.float8_e4m3fn, self.dtype)
+            if self.compute.offload or not self.preset.small:
+                expert.enable_gradient_checkpointing()
+        self.turns = place(experts, blocks if self.compute.offload else experts if experts[1:] else [], self.device)
+        # The casts of fp8 storage change a weight's type in the middle of a block, which cannot be compiled.
+        if self.compute.compile and self.device != CPU and not (self.preset.small or self.fp8):
+            compile_blocks(blocks)
+        return experts
+
+    def encoder(self, part: str, dtype: torch.dtype) -> Any:
+        if part not in self.encoders:
+            self.encoders[part] = self.parts.network(part, dtype).to(self.device)
+        return self.encoders[part]
+
+    def tokens(self, text: str, length: int) -> Any:
+        options = {"padding": "max_length", "max_length": length, "truncation": True, "return_tensors": "pt"}
+        return self._tokenizer([text], **options).to(self.device)
+
+    @cached_property
+    def _tokenizer(self) -> Any:
+        return self.parts.processor("tokenizer")
+
+    def _on_device(self, condition: Condition) -> Condition:
+        return {name: tensor.to(self.device) for name, tensor in condition.items()}
+
+
+def compile_blocks(blocks: Sequence[Any]) -> None:
+    # Each bucket and each set of LoRAs needs a graph of its own, with and without gradients.
+    torch._dynamo.config.recompile_limit = 128
+    for block in blocks:
+        block.forward = torch.compile(block.forward, dynamic=False)
+
+
+def _guidance(sampler: Sampler, timestep: float) -> float:
+    if not sampler.dynamic_guidance:
+        return sampler.guidance
+    # As in diffusers, which sets the timestep, not the step's number, against the count of steps.
+    return 1 + sampler.guidance * (1 - math.cos(math.pi * ((sampler.steps - timestep) / sampler.steps) ** 5.0)) / 2

@@ -1,0 +1,131 @@
+import math
+from dataclasses import replace
+
+import pytest
+import torch
+
+from anialign.errors import Interrupted
+from anialign.models.generator.adapter import Adapter
+from anialign.models.generator.source import Source
+from anialign.models.generator.store import Request, SampleStore
+from anialign.models.training.clips import Clip, Pair
+from anialign.models.training.loop import Training
+from anialign.models.training.step import Trainer
+from anialign.models.training.team import Team
+from anialign.settings import FinetuneSettings, GeneratorSettings, Lora
+
+
+@pytest.fixture
+def clips(drawn, tmp_path):
+    _, prompt, image = drawn()
+    store = SampleStore(tmp_path, Source(GeneratorSettings(steps=4)))
+    samples = store.fetch([Request(prompt, image, seed) for seed in range(5)], "")
+    return [Clip(tmp_path / sample.condition, tmp_path / sample.latents) for sample in samples]
+
+
+@pytest.fixture
+def pairs(clips):
+    return [Pair(clips[0], clips[1], 1.0, 0.0), Pair(clips[2], clips[3], 0.5, 0.25)]
+
+
+def trainer(objective="gapo", start=(), **changes):
+    source = Source(GeneratorSettings())
+    tuning = replace(source.preset.tuning, pairs_per_step=2, **changes)
+    return Trainer(Adapter(source.generator, tuning, 0, start), objective, tuning, 0, Team())
+
+
+def weights(trainer):
+    return trainer.adapter.vectors[0].detach().clone()
+
+
+def every(steps, max_drift=10):
+    return FinetuneSettings(checkpoint_every=steps, max_drift=max_drift)
+
+
+def test_the_first_loss_is_ln_2_times_the_mean_gap_weight(pairs):
+    assert trainer("dpo", beta=5000).step(pairs, 1)["loss"] == pytest.approx(math.log(2), abs=1e-4)
+    assert trainer("gapo", beta=5000).step(pairs, 1)["loss"] == pytest.approx(math.log(2) * 1.225007 / 2, abs=1e-4)
+
+
+def test_both_sides_of_a_pair_get_the_same_noise_and_timestep(clips):
+    metrics = trainer().step([Pair(clips[0], clips[0], 1, 0), Pair(clips[1], clips[1], 1, 0)], 1)
+    assert metrics["winner_error"] == pytest.approx(metrics["loser_error"], rel=1e-5)
+
+
+def test_training_comes_to_prefer_the_winners(pairs, clips, tmp_path):
+    history = Training(trainer(steps=40, learning_rate=1e-3), pairs, clips[4:], tmp_path / "c", every(30)).run().history
+    assert sum(step["pair_accuracy"] for step in history[-10:]) / 10 > 0.8
+    assert history[-1]["drift"] != 1
+
+
+@pytest.mark.parametrize(("cut", "repeated"), [("killed", [3, 4, 5]), ("told", [4, 5]), ("damaged", [1, 2, 3, 4, 5])])
+def test_a_resumed_run_ends_with_the_same_weights(pairs, tmp_path, cut, repeated):
+    def training(name, **options):
+        return Training(trainer(steps=5, validations=0), pairs, [], tmp_path / name, every(2), **options)
+
+    def kill(metrics):
+        if metrics["step"] == 3:
+            raise KeyboardInterrupt
+
+    whole, logged, answers = training("whole"), [], iter([False, False, True])
+    whole.run()
+    with pytest.raises((KeyboardInterrupt, Interrupted)):
+        training("cut", **{"told_to_stop": answers.__next__} if cut == "told" else {"log": kill}).run()
+    if cut == "damaged":
+        with (tmp_path / "cut").open("r+b") as file:
+            file.seek(100_000)
+            file.write(b"rot")
+    resumed = training("cut", log=logged.append)
+    resumed.run()
+    assert [metrics["step"] for metrics in logged] == repeated
+    assert torch.equal(weights(resumed.trainer), weights(whole.trainer))
+
+
+@pytest.mark.parametrize(("damage", "cause"), [(math.nan, "stopped being a number at step 4"), (1, "drift reached")])
+def test_divergence_stops_training_and_keeps_the_last_good_checkpoint(pairs, clips, tmp_path, damage, cause):
+    diverging, good = trainer(steps=8), []
+
+    def break_it(metrics):
+        if metrics["step"] == 2:
+            good.append(weights(diverging))
+        if metrics["step"] == 3:
+            diverging.adapter.vectors[0].data += damage * torch.randn_like(good[0])
+            diverging.adapter.apply()
+
+    outcome = Training(diverging, pairs, clips[4:], tmp_path / "c", every(2, max_drift=2), break_it).run()
+    assert cause in outcome.stopped
+    assert outcome.kept == 2
+    assert torch.equal(weights(diverging), good[0])
+
+
+@pytest.mark.parametrize(
+    ("gains", "motions", "must_improve", "kept"),
+    [
+        ([0.1, 0.3, 0.2], [1, 1, 1], False, 2),
+        ([0.1, 0.3, 0.2], [1, 0.5, 1], False, 3),
+        ([-0.2, 0.005, -0.1], [1, 1, 1], False, 2),
+        ([-0.2, 0.005, -0.1], [1, 1, 1], True, 0),
+    ],
+)
+def test_the_checkpoint_is_chosen_on_validation(pairs, tmp_path, gains, motions, must_improve, kept):
+    chosen = trainer(steps=3, validations=3)
+    seen = {0: weights(chosen)}
+
+    def validate(step):
+        seen[step] = weights(chosen)
+        return {"validation_gain": gains[step - 1], "validation_error": 0.01, "validation_motion": motions[step - 1]}
+
+    outcome = Training(chosen, pairs, [], tmp_path / "c", every(9), validate=validate, must_improve=must_improve).run()
+    assert outcome.kept == kept
+    assert torch.equal(weights(chosen), seen[kept])
+
+
+def test_a_later_round_starts_from_the_adapter_before_and_takes_it_as_reference(pairs, tmp_path):
+    first = trainer(learning_rate=1e-2)
+    before = first.step(pairs, 10)
+    first.adapter.save([tmp_path / "first.safetensors"])
+    second = trainer("dpo", start=[Lora(file=str(tmp_path / "first.safetensors"))])
+    assert torch.equal(weights(second), weights(first))
+    metrics = second.step(pairs, 10)
+    assert metrics["loss"] == pytest.approx(math.log(2), abs=1e-4)
+    assert metrics["winner_error"] != pytest.approx(before["winner_error"], rel=1e-3)
