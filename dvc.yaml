@@ -89,12 +89,14 @@ stages:
     cmd: anialign stage evaluate
     deps:
       - artifacts/dataset/prompts/test.json
+      - artifacts/dataset/study.json
       - artifacts/adapters
+      - artifacts/pairs.json
       - artifacts/reward
       - reports/mining.json
       - reports/reward.json
     params: [seed, generator, evaluate, code.yaml: [evaluate, generator_weights, render_weights, truth]]
-    outs: [reports/report.html]
+    outs: [reports/report.html, artifacts/test_clips.json]
     metrics:
       - reports/evaluation.json: {cache: false}
     meta: {pool: gpu}

@@ -71,6 +71,13 @@ evaluate:
     negative_prompt:
     loras: []
   min_motion_ratio: 0.95
+  max_drift: 2.0
+  network: timm/resnet18.a1_in1k
+  vbench: []
+  videoscore:
+    model:
+    instruction:
+    frames:
   truth: anialign.demo.truth:true_quality
 compute:
   offload: false

@@ -163,6 +163,15 @@ class Objectives(Section):
     """Train and evaluate SFT on the winners for comparison."""
 
 
+class VideoScoreSettings(Section):
+    model: str | None = None
+    """The hub id or folder of a VideoScore model, such as `TIGER-Lab/VideoScore-v1.1`. Empty: it does not run."""
+    instruction: str | None = None
+    """A file with the instruction that it was trained on. Empty: its model card."""
+    frames: int | None = Field(None, ge=1)
+    """The most frames that it sees. Empty: 48 for v1.1, and 16 for others."""
+
+
 class EvaluateSettings(Section):
     samples: int = Field(1, ge=1, le=64)
     """Clips for each test prompt and variant."""
@@ -170,6 +179,13 @@ class EvaluateSettings(Section):
     """How the test clips are sampled, where that differs from `generator`. Its LoRAs come on top."""
     min_motion_ratio: float = Field(0.95, ge=0)
     """The share of the baseline's motion that a champion keeps."""
+    max_drift: float = Field(2.0, gt=1)
+    """The most drift that a champion has."""
+    network: str = "timm/resnet18.a1_in1k"
+    """The timm model, as a hub id or folder, behind the built-in measures of consistency."""
+    vbench: list[str] = []
+    """The command that runs VBench's `evaluate_i2v.py` in its own environment. Empty: it does not run."""
+    videoscore: VideoScoreSettings = VideoScoreSettings()
     truth: str | None = Field(None, pattern=r"^[\w.]+:\w+$")
     """`module:function` that takes (frames, prompt, image path) and gives true quality. Reported, never used."""
 

@@ -9,6 +9,7 @@ from anialign.errors import UserError
 PACKAGE = Path(__file__).parent
 
 GRAPH = Path("dvc.yaml")
+LOCK = Path("dvc.lock")
 PARAMS = Path("params.yaml")
 CODE_HASHES = Path("code.yaml")
 DATA = Path("data")
@@ -28,6 +29,8 @@ CANDIDATES = ARTIFACTS / "candidates"
 SCORES = ARTIFACTS / "scores.json"
 PAIRS = ARTIFACTS / "pairs.json"
 ADAPTERS = ARTIFACTS / "adapters"
+STUDY = DATASET / "study.json"
+TEST_CLIPS = ARTIFACTS / "test_clips.json"
 
 REPORTS = Path("reports")
 VALIDATION_REPORT = REPORTS / "validation.json"

@@ -5,6 +5,7 @@ import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from typing import Any
 
 import networkx
 from dvc.exceptions import DvcException
@@ -30,9 +31,9 @@ class Stage:
 
 
 @contextmanager
-def repository() -> Iterator[Repo]:
+def repository(config: dict[str, Any] | None = None) -> Iterator[Repo]:
     try:
-        with Repo() as repo:
+        with Repo(config=config) as repo:
             yield repo
     except DvcException as error:
         raise UserError(f"DVC: {error}") from error

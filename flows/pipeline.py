@@ -7,17 +7,20 @@ import time
 from collections.abc import Iterator
 
 from prefect import flow, get_run_logger, task
+from prefect.artifacts import create_markdown_artifact
 from prefect.cache_policies import NO_CACHE
 from prefect.states import Completed, State
 
 from anialign import workspace
 from anialign.environment import KEEP_FREED_MEMORY
 from anialign.errors import RunError, UserError
+from anialign.files import read_json
 from anialign.flows.graph import Stage, out_of_date, stages_up_to
 from anialign.flows.preparation import exclusive_run, prepare_run
 from anialign.flows.processes import stop_trees
 from anialign.params import read_settings
 from anialign.progress import say
+from anialign.report.summary import summary
 from anialign.settings import Settings
 
 # DVC exits with 255 whatever went wrong, and names the stage's own status only in this line.
@@ -40,6 +43,8 @@ def pipeline(settings: Settings, up_to: str | None = None) -> None:
             earlier = [finished[name] for name in stage.needs]
             finished[stage.name] = reproduce_stage(stage, wait_for=earlier, return_state=True)
             finished[stage.name].result()
+        if "evaluate" in finished:
+            create_markdown_artifact(f"```\n{summary(read_json(workspace.EVALUATION))}\n```", "evaluation")
 
 
 @task(cache_policy=NO_CACHE)

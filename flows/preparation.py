@@ -25,6 +25,12 @@ DVC_IGNORES = "/.venv\n/mlruns\n/samples\n/.work/*\n!/.work/source\n__pycache__\
 def create_workspace(settings: Settings) -> None:
     """Adds whatever a workspace lacks. Nothing that is there is replaced."""
     write_settings(workspace.PARAMS, settings)
+    lay_out_workspace()
+    workspace.DATA.mkdir(exist_ok=True)
+    prepare_run(settings)
+
+
+def lay_out_workspace() -> None:
     if not workspace.GRAPH.exists():
         shutil.copyfile(workspace.PACKAGE / "pipeline.yaml", workspace.GRAPH)
     for name, text in ((".gitignore", GIT_IGNORES), (".dvcignore", DVC_IGNORES)):
@@ -34,8 +40,6 @@ def create_workspace(settings: Settings) -> None:
         Repo.init(no_scm=not Path(".git").exists()).close()
         with repository() as repo, repo.config.edit() as config:
             config["core"].update(analytics=False, check_update=False)
-    workspace.DATA.mkdir(exist_ok=True)
-    prepare_run(settings)
 
 
 def refuse_foreign_project() -> None:

@@ -3,9 +3,9 @@
 import shutil
 
 from anialign import workspace
-from anialign.files import digest, read_json, written_whole
+from anialign.files import read_json, written_whole
 from anialign.formats import read_manifest
-from anialign.models.generator.source import adapter_loras, lora_digests
+from anialign.models.generator.source import adapter_content
 from anialign.progress import say
 from anialign.settings import Settings
 
@@ -20,7 +20,7 @@ def next_round(settings: Settings, last: int) -> Settings | None:
         say("This round's adapter was not promoted, so no round follows.")
     elif adapter["round"] < last:
         # It becomes an input: DVC deletes a stage's output before the stage reruns.
-        kept = workspace.ROUNDS / f"{adapter['round']}-{digest(lora_digests(adapter_loras(trained)))[:8]}"
+        kept = workspace.ROUNDS / f"{adapter['round']}-{adapter_content(trained)[:8]}"
         with written_whole(kept) as partial:
             shutil.copytree(trained, partial)
         say(f"Round {adapter['round'] + 1} of at most {last}, from {kept}.")

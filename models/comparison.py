@@ -1,10 +1,9 @@
-"""Compares a variant with the baseline, prompt by prompt, and decides on promotion."""
+"""Paired differences, with intervals over prompts."""
 
-from collections.abc import Mapping
-from typing import Any, TypedDict
+from typing import TypedDict
 
 import numpy as np
-from scipy import stats
+from scipy.special import stdtrit
 
 FEWEST_PROMPTS = 20
 
@@ -17,40 +16,38 @@ class Interval(TypedDict):
     high: float | None
 
 
-def mean_interval(per_prompt: np.ndarray, least: float = -np.inf, most: float = np.inf) -> Interval:
-    mean, count = float(per_prompt.mean()), len(per_prompt)
+def mean_interval(
+    values: np.ndarray, least: float = -np.inf, most: float = np.inf, confidence: float = 0.95
+) -> Interval:
+    mean, count = float(values.mean()), len(values)
     if count < FEWEST_PROMPTS:
         return {"mean": mean, "low": None, "high": None}
-    half = float(stats.t.ppf(0.975, count - 1) * stats.sem(per_prompt))
+    half = float(stdtrit(count - 1, (1 + confidence) / 2) * values.std(ddof=1) / np.sqrt(count))
     return {"mean": mean, "low": max(mean - half, least), "high": min(mean + half, most)}
 
 
-def gain(variant: np.ndarray, baseline: np.ndarray) -> Interval | None:
-    """Both are [prompt, seed]. Prompts where the measure does not apply are NaN, and are left out."""
-    per_prompt = (variant - baseline).mean(axis=1)
-    return None if np.isnan(per_prompt).all() else mean_interval(per_prompt[~np.isnan(per_prompt)])
+def per_prompt(values: np.ndarray) -> np.ndarray:
+    """Means of [prompt, seed] values. NaN stands for no value, and a prompt that has none is left out."""
+    return np.nanmean(values[~np.isnan(values).all(axis=1)], axis=1)
 
 
-def win_rate(variant: np.ndarray, baseline: np.ndarray) -> Interval:
+def gain(variant: np.ndarray, baseline: np.ndarray, confidence: float = 0.95) -> Interval | None:
+    gains = per_prompt(variant - baseline)
+    return mean_interval(gains, confidence=confidence) if len(gains) else None
+
+
+def win_rate(variant: np.ndarray, baseline: np.ndarray) -> Interval | None:
     """A tie counts half."""
-    return mean_interval(((np.sign(variant - baseline) + 1) / 2).mean(axis=1), 0, 1)
+    wins = per_prompt((np.sign(variant - baseline) + 1) / 2)
+    return mean_interval(wins, 0, 1) if len(wins) else None
 
 
-def ratio(variant: np.ndarray, baseline: np.ndarray) -> Interval:
+def ratio(variant: np.ndarray, baseline: np.ndarray, confidence: float = 0.95) -> Interval | None:
     """The ratio of the two means, with the delta method's interval."""
-    above, below = variant.mean(axis=1) + 1e-9, baseline.mean(axis=1) + 1e-9
+    above, below = (
+        per_prompt(np.where(np.isnan(variant + baseline), np.nan, side)) + 1e-9 for side in (variant, baseline)
+    )
+    if not len(above):
+        return None
     estimate = above.mean() / below.mean()
-    return mean_interval(estimate + (above - estimate * below) / below.mean(), least=0)
-
-
-def objections(results: Mapping[str, Any], prompts: int, min_motion_ratio: float) -> list[str]:
-    """Why a variant must not become the champion. Empty when it may."""
-    reward_gain, motion = results["reward_gain"], results["motion_ratio"]["mean"]
-    reasons = []
-    if reward_gain["low"] is None:
-        reasons.append(f"too few test prompts to tell ({prompts}, and {FEWEST_PROMPTS} are needed)")
-    elif reward_gain["low"] <= 0:
-        reasons.append(f"no clear gain in reward ({reward_gain['low']:+.3f} to {reward_gain['high']:+.3f})")
-    if motion < min_motion_ratio:
-        reasons.append(f"it keeps {motion:.1%} of the baseline's motion, and {min_motion_ratio:.0%} is needed")
-    return reasons
+    return mean_interval(estimate + (above - estimate * below) / below.mean(), least=0, confidence=confidence)

@@ -11,14 +11,14 @@ SUFFIXES = (".json", ".model", ".safetensors", ".txt")
 
 
 @cache
-def model_folder(reference: str, without: tuple[str, ...] = ()) -> Path:
-    """`without` holds patterns of files that need not be downloaded."""
+def model_folder(reference: str, without: tuple[str, ...] = (), also: tuple[str, ...] = ()) -> Path:
+    """`without` holds patterns of files that need not be downloaded, and `also` of others that must."""
     if Path(reference).is_dir():
         return Path(reference).resolve()
     from huggingface_hub import snapshot_download
 
     try:
-        wanted = [f"*{suffix}" for suffix in SUFFIXES]
+        wanted = [*(f"*{suffix}" for suffix in SUFFIXES), *also]
         return Path(snapshot_download(reference, allow_patterns=wanted, ignore_patterns=list(without)))
     except (OSError, ValueError) as error:
         cause = str(error).splitlines()[0]

@@ -1,5 +1,6 @@
 """How much a clip moves. It shares no code and no estimator with the reward, which it keeps honest."""
 
+from collections.abc import Iterable
 from itertools import pairwise
 from pathlib import Path
 
@@ -12,17 +13,25 @@ LONGEST_SIDE = 256
 
 
 def mean_flow(clip: Path) -> float:
-    """Mean length of Farnebäck flow between neighbouring frames, in short sides per frame."""
-    lengths = [
-        np.linalg.norm(cv2.calcOpticalFlowFarneback(first, second, None, 0.5, 3, 9, 3, 5, 1.1, 0), axis=-1).mean()
-        / min(first.shape)
-        for first, second in pairwise(map(_evenly_lit, Video(clip).frames()))
-    ]
-    return float(np.mean(lengths))
+    return flow_in(map(shrunk, Video(clip).frames()))
+
+
+def flow_in(frames: Iterable[np.ndarray]) -> float:
+    """Mean length of the flow between neighbouring frames, in short sides per frame."""
+    flows = (flow_between(*pair) for pair in pairwise(frames))
+    return float(np.mean([np.linalg.norm(flow, axis=-1).mean() / min(flow.shape[:2]) for flow in flows]))
+
+
+def flow_between(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    return cv2.calcOpticalFlowFarneback(_evenly_lit(first), _evenly_lit(second), None, 0.5, 3, 9, 3, 5, 1.1, 0)
+
+
+def shrunk(frame: np.ndarray) -> np.ndarray:
+    scale = min(1, LONGEST_SIDE / max(frame.shape))
+    return cv2.resize(frame, None, fx=scale, fy=scale, interpolation=cv2.INTER_AREA)
 
 
 def _evenly_lit(frame: np.ndarray) -> np.ndarray:
     """The estimator takes a change of brightness for movement."""
-    scale = min(1, LONGEST_SIDE / max(frame.shape))
-    grey = cv2.resize(cv2.cvtColor(frame, cv2.COLOR_RGB2GRAY), None, fx=scale, fy=scale, interpolation=cv2.INTER_AREA)
+    grey = cv2.cvtColor(frame, cv2.COLOR_RGB2GRAY)
     return grey.astype(np.float32) * (128 / max(float(grey.mean()), 16))

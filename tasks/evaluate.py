@@ -1,111 +1,96 @@
-"""Stage: sample the baseline and each adapter on the test prompts with the same seeds, and compare them."""
+"""Stage: sample the baseline and each adapter on the test prompts with the same seeds, compare them, and judge GAPO."""
 
-import pkgutil
 from collections.abc import Sequence
 from typing import Any
 
-import mlflow
-import numpy as np
-
 from anialign import workspace
 from anialign.dataset.records import Prompt, read_split_prompts
-from anialign.dimensions import DIMENSIONS
+from anialign.errors import UserError
 from anialign.files import read_json, write_json, write_text
 from anialign.formats import read_manifest
-from anialign.models import comparison
-from anialign.models.generator.source import Source
-from anialign.models.generator.store import Request, Sample, SampleStore
-from anialign.models.optical_flow import mean_flow
-from anialign.models.parallel import side_by_side
+from anialign.models.comparison import gain
+from anialign.models.evaluation.cases import Case
+from anialign.models.evaluation.gate import objections
+from anialign.models.evaluation.measuring import Measured, measure
+from anialign.models.evaluation.results import results
+from anialign.models.evaluation.study import study_results
 from anialign.models.reward.model import RewardModel
-from anialign.report.evaluation import Shown, evaluation_page
+from anialign.report.evaluation import evaluation_page
+from anialign.report.training import training_section
 from anialign.settings import Settings
-from anialign.tasks.sampling import requests_for
-from anialign.tasks.tracking import log_figures, tracked
-from anialign.video import read_frames
+from anialign.tasks.contenders import present_champion, sample_cases
+from anialign.tasks.tracking import log_figures, log_files, tracked
 
 VARIANTS = ("sft", "dpo", "gapo")
-Measures = dict[str, np.ndarray]
-"""Each is [prompt, seed]."""
 
 
 def run(settings: Settings) -> None:
     prompts = read_split_prompts(workspace.DATASET, "test")
     adapters = {name: read_manifest(workspace.ADAPTERS / name, "adapter") for name in VARIANTS}
-    trained = [name for name in VARIANTS if not adapters[name]["empty_because"]] if prompts else []
+    trained = {name: adapter for name, adapter in adapters.items() if prompts and not adapter["empty_because"]}
     reward = RewardModel.from_folder(workspace.REWARD)
     with tracked("evaluate", settings):
-        measures, gallery = _sample_and_measure(prompts, trained, reward, settings) if trained else ({}, [])
-        variants = {name: _compare(measures[name], measures["baseline"], adapters[name]) for name in trained}
-        if "gapo" in variants:
-            reasons = comparison.objections(variants["gapo"], len(prompts), settings.evaluate.min_motion_ratio)
+        if trained:
+            cases, measured, found = _compare(prompts, trained, reward, settings)
         else:
-            reasons = [adapters["gapo"]["empty_because"] or "there are no test prompts"]
+            reason = adapters["gapo"]["empty_because"] or "there are no test prompts"
+            cases, measured, found = (
+                [],
+                Measured({}),
+                {"reasons": [reason], "variants": {}, "measures": {}, "not_run": {}},
+            )
         if reward.ratings == "none":
-            reasons.append("no ratings stand behind the reward")
+            found["reasons"].append("no ratings stand behind the reward")
+        promoted = None if found["reasons"] else "gapo"
         evaluation = {
             "prompts": len(prompts),
-            "promoted": None if reasons else "gapo",
-            "reasons": reasons,
+            "promoted": promoted,
             "simulated_ratings": reward.ratings == "simulated",
-            "variants": variants,
-            "gapo_against": {name: _gains(measures["gapo"], measures[name]) for name in trained if name != "gapo"},
+            **found,
         }
         write_json(workspace.EVALUATION, evaluation)
-        reports = read_json(workspace.REWARD_REPORT), read_json(workspace.MINING_REPORT)
-        write_text(workspace.REPORT_PAGE, evaluation_page(evaluation, *reports, gallery))
-        log_figures(variants)
-        mlflow.log_artifact(str(workspace.REPORT_PAGE))
-
-
-def _sample_and_measure(
-    prompts: Sequence[Prompt], trained: Sequence[str], reward: RewardModel, settings: Settings
-) -> tuple[dict[str, Measures], list[Shown]]:
-    source = Source(settings.generator, settings.compute)
-    store = SampleStore(workspace.SAMPLES, source, source.rendering(settings.evaluate.render))
-    count = settings.evaluate.samples
-    requests = requests_for(prompts, settings.seed, count)
-    adapters = {"baseline": ()} | {name: source.adapter(workspace.ADAPTERS / name) for name in trained}
-    samples = {name: store.fetch(requests, name, adapter) for name, adapter in adapters.items()}
-    truth = pkgutil.resolve_name(settings.evaluate.truth) if settings.evaluate.truth else None
-
-    def measure(request: Request, sample: Sample) -> dict[str, float | None]:
-        clip = store.folder / sample.clip
-        return reward.judge(clip, request.prompt, store.folder / sample.image).scores | {
-            "flow": mean_flow(clip),
-            "truth": truth(read_frames(clip), request.prompt, request.image) if truth else None,
-        }
-
-    rows = side_by_side(
-        lambda index: {name: measure(requests[index], samples[name][index]) for name in samples},
-        range(len(requests)),
-        "measuring prompts",
-    )
-    measures = {
-        name: {key: np.array([row[name][key] for row in rows], float).reshape(-1, count) for key in rows[0][name]}
-        for name in samples
-    }
-    gallery = [
-        Shown(
-            prompt.prompt,
-            store.folder / samples["baseline"][number * count].image,
-            {name: store.folder / samples[name][number * count].clip for name in samples},
-            {name: measures[name]["reward"][number, 0] for name in samples},
+        write_json(workspace.TEST_CLIPS, [_listed(case) for case in cases])
+        histories = {name: read_json(workspace.ADAPTERS / name / "history.json") for name in trained}
+        training = training_section(
+            histories, read_json(workspace.PAIRS)["pairs"], read_json(workspace.MINING_REPORT), workspace.CANDIDATES
         )
-        for number, prompt in enumerate(prompts)
-    ]
-    return measures, gallery
+        page = evaluation_page(evaluation, cases, measured, "gapo", training, read_json(workspace.REWARD_REPORT))
+        write_text(workspace.REPORT_PAGE, page)
+        log_figures(found["variants"])
+        log_files(workspace.REPORT_PAGE)
 
 
-def _gains(variant: Measures, other: Measures) -> dict[str, Any]:
-    return {f"{name}_gain": comparison.gain(variant[name], other[name]) for name in ("reward", "truth")}
-
-
-def _compare(variant: Measures, baseline: Measures, adapter: dict[str, Any]) -> dict[str, Any]:
-    return {
-        **_gains(variant, baseline),
-        "win_rate": comparison.win_rate(variant["reward"], baseline["reward"]),
-        "motion_ratio": comparison.ratio(variant["flow"], baseline["flow"]),
-        "dimension_gains": {name: comparison.gain(variant[name], baseline[name]) for name in DIMENSIONS},
-        **{key: adapter[key] for key in ("drift", "steps", "stopped")},
+def _compare(
+    prompts: Sequence[Prompt], trained: dict[str, Any], reward: RewardModel, settings: Settings
+) -> tuple[list[Case], Measured, dict[str, Any]]:
+    champion = present_champion(settings)
+    cases = sample_cases(prompts, list(trained), champion, settings)
+    measured = measure(cases, reward, settings.evaluate)
+    if measured.bad_clips:
+        raise UserError("\n".join([*measured.bad_clips, "Delete these files, and they will be sampled again."]))
+    found, values = results(measured, "baseline", list(trained)), measured.values
+    for name, adapter in trained.items():
+        found["variants"][name] |= {key: adapter[key] for key in ("drift", "steps", "stopped", "round")}
+    gapo = found["variants"]["gapo"]
+    gapo["human"] = study_results(cases, read_json(workspace.STUDY), "gapo")
+    if not gapo["human"]:
+        found["not_run"]["Human votes"] = "there are none on these clips; `anialign rate` collects them"
+    if "champion" in values:
+        gapo["against_champion"] = gain(values["gapo"]["reward"], values["champion"]["reward"])
+    found["champion"] = champion and champion.version
+    found["gapo_against"] = {
+        name: {f"{key}_gain": gain(values["gapo"][key], values[name][key]) for key in ("reward", "truth")}
+        for name in values
+        if name not in ("baseline", "gapo")
     }
+    found["reasons"] = objections(gapo, settings.evaluate.min_motion_ratio, settings.evaluate.max_drift)
+    if champion and champion.trouble:
+        found["reasons"].append(f"it cannot be compared with the present champion ({champion.trouble})")
+    return cases, measured, found
+
+
+def _listed(case: Case) -> dict[str, Any]:
+    """For the blind study, and the registered version's sample clips."""
+    takes = {variant: [take for take in own if take] for variant, own in case.takes.items()}
+    clips = {variant: [take.clip.as_posix() for take in own] for variant, own in takes.items()}
+    return {"prompt": case.prompt, "image": str(takes["baseline"][0].image), "clips": clips}

@@ -9,18 +9,20 @@ import mlflow
 
 from anialign import workspace
 from anialign.cache import folder_digest
-from anialign.files import digest, read_json, write_json
+from anialign.files import read_json, write_json
 from anialign.formats import read_manifest
-from anialign.models.generator.source import Source, adapter_loras, lora_digests
+from anialign.models.generator.source import Source, adapter_content
 from anialign.models.hub import SUFFIXES
 from anialign.progress import say
-from anialign.registry import ALIAS, GENERATOR_NAME, REWARD_NAME
+from anialign.registry import ALIAS, GENERATOR_NAME, REWARD_NAME, Registered
+from anialign.report.summary import verdict
 from anialign.settings import Settings
 from anialign.tasks.sampling import sampler_used
-from anialign.tasks.tracking import log_figures, tracked
+from anialign.tasks.tracking import log_figures, log_files, tracked
 
 # Recorded with each model. anialign itself is left out: that name on a package index is not this project.
 LIBRARIES = ("decord2", "diffusers", "mlflow", "open_clip_torch", "peft", "torch", "transformers")
+SAMPLE_PROMPTS = 4
 
 
 def run(settings: Settings) -> None:
@@ -37,52 +39,86 @@ def _register_reward(settings: Settings) -> dict[str, Any]:
     report = read_json(workspace.REWARD_REPORT)
     with tracked(REWARD_NAME, settings):
         log_figures(report["dimensions"])
-        mlflow.log_artifact(str(workspace.REWARD_REPORT))
-        tags = {"content": folder_digest(workspace.REWARD, SUFFIXES), "ratings": report["ratings"]}
-        objections = [] if report["ratings"] != "none" else ["no ratings stand behind it"]
-        return _register(REWARD_NAME, "reward", {"reward": workspace.REWARD}, tags, objections)
+        log_files(workspace.REWARD_REPORT)
+        model = Registered(REWARD_NAME)
+        number = _version(model, "reward", {"reward": workspace.REWARD}, folder_digest(workspace.REWARD, SUFFIXES))
+        model.tag(number, ratings=report["ratings"])
+        return _judge(model, number, [] if report["ratings"] != "none" else ["no ratings stand behind it"])
 
 
 def _register_generator(settings: Settings, adapter: Mapping[str, Any], reward_version: int) -> dict[str, Any]:
     folder, evaluation = workspace.ADAPTERS / "gapo", read_json(workspace.EVALUATION)
     used = {"finetune": adapter["tuning"], **sampler_used(Source(settings.generator).sampler)}
     with tracked(GENERATOR_NAME, settings, used):
-        log_figures(evaluation["variants"].get("gapo", {}))
-        for path in (workspace.EVALUATION, workspace.REPORT_PAGE, workspace.PARAMS, folder / "history.json"):
-            mlflow.log_artifact(str(path))
-        tags = {
-            "content": digest(lora_digests(adapter_loras(folder)), adapter["base"]),
-            "reward_version": str(reward_version),
-            "ratings": read_json(workspace.REWARD_REPORT)["ratings"],
-        }
-        return _register(GENERATOR_NAME, "generator", {"adapter": folder}, tags, evaluation["reasons"])
-
-
-def _register(
-    name: str,
-    module: str,
-    files: Mapping[str, Path],
-    tags: dict[str, str],
-    objections: list[str],
-) -> dict[str, Any]:
-    """The same content never makes a second version."""
-    client = mlflow.MlflowClient()
-    known = client.search_model_versions(f"name = '{name}' and tags.content = '{tags['content']}'")
-    if known:
-        number = known[0].version
-    else:
-        logged = mlflow.pyfunc.log_model(
-            name=name,
-            python_model=str(workspace.PACKAGE / "tasks" / "registered" / f"{module}.py"),
-            artifacts={key: str(path) for key, path in files.items()},
-            pip_requirements=[f"{library}=={version(library)}" for library in LIBRARIES],
+        results = evaluation["variants"].get("gapo", {})
+        log_figures(results)
+        _log_evidence(folder)
+        model, run = Registered(GENERATOR_NAME), mlflow.active_run()
+        number = _version(model, "generator", {"adapter": folder}, adapter_content(folder))
+        model.tag(
+            number,
+            reward_version=str(reward_version),
+            ratings=read_json(workspace.REWARD_REPORT)["ratings"],
+            confirmed_by_people=_confirmation(results.get("human", {}).get("baseline")),
         )
-        number = mlflow.register_model(logged.model_uri, name, tags=tags).version
-    gate = "passed" if not objections else "failed: " + "; ".join(objections)
-    client.set_model_version_tag(name, number, "gate", gate)
-    if not objections:
-        client.set_registered_model_alias(name, ALIAS, number)
-    elif ALIAS in client.get_model_version(name, number).aliases:
-        client.delete_registered_model_alias(name, ALIAS)
-    say(f"{name} version {number}: " + (f"not the {ALIAS}; {'; '.join(objections)}." if objections else f"{ALIAS}."))
-    return {"version": int(number), ALIAS: not objections}
+        # A version that is judged again, on new votes say, leads to its newest report.
+        files = f"#/experiments/{run.info.experiment_id}/runs/{run.info.run_id}/artifacts"
+        links = {"Report": "report.html", "Sample clips": "samples", "Settings": "workspace/params.yaml"}
+        description = [
+            verdict(evaluation),
+            " · ".join(f"[{title}]({files}/{place})" for title, place in links.items())
+            + f" · [Reward model](#/models/{REWARD_NAME}/versions/{reward_version})",
+            f"To restore the workspace that made it: `anialign restore {number} DIR`",
+        ]
+        model.client.update_model_version(GENERATOR_NAME, number, "\n\n".join(description))
+        reasons, champion = list(evaluation["reasons"]), model.champion()
+        if champion and str(champion.version) not in (number, evaluation.get("champion")):
+            reasons.append(f"version {champion.version} became the champion after this evaluation")
+        return _judge(model, number, reasons)
+
+
+def _log_evidence(adapter: Path) -> None:
+    for path in (workspace.EVALUATION, workspace.REPORT_PAGE, adapter / "history.json"):
+        log_files(path)
+    for number, case in enumerate(read_json(workspace.TEST_CLIPS)[:SAMPLE_PROMPTS]):
+        for variant in ("baseline", "gapo"):
+            if (clip := Path(case["clips"][variant][0])).exists():
+                log_files(clip, f"samples/prompt-{number}/{variant}")
+    # With DVC's cache or remote, these are enough to rebuild the workspace.
+    for path in (
+        workspace.GRAPH,
+        workspace.LOCK,
+        workspace.PARAMS,
+        workspace.DATA_VERSION,
+        *workspace.REPORTS.glob("*.json"),
+    ):
+        log_files(path, Path("workspace", path).parent.as_posix())
+
+
+def _confirmation(study: Mapping[str, Any] | None) -> str:
+    if not study or study["simulated"]:
+        return "no: no person has voted on it"
+    outcome = f"{study['win']:.0%} wins and {study['loss']:.0%} losses in {study['votes']} votes"
+    return f"yes: {outcome}" if (study["score"]["low"] or 0) > 0.5 else f"no: {outcome}"
+
+
+def _version(model: Registered, module: str, files: Mapping[str, Path], content: str) -> str:
+    """The same content never makes a second version."""
+    if known := model.client.search_model_versions(f"name = '{model.name}' and tags.content = '{content}'"):
+        return str(known[0].version)
+    logged = mlflow.pyfunc.log_model(
+        name=model.name,
+        python_model=str(workspace.PACKAGE / "tasks" / "registered" / f"{module}.py"),
+        artifacts={key: str(path) for key, path in files.items()},
+        pip_requirements=[f"{library}=={version(library)}" for library in LIBRARIES],
+    )
+    origin = {name: value for name, value in mlflow.active_run().data.tags.items() if name in ("data_hash", "commit")}
+    return str(mlflow.register_model(logged.model_uri, model.name, tags={"content": content, **origin}).version)
+
+
+def _judge(model: Registered, number: str, objections: list[str]) -> dict[str, Any]:
+    model.tag(number, gate="failed: " + "; ".join(objections) if objections else "passed")
+    crowned = model.judge(number, passed=not objections)
+    why = "; ".join(objections) or "it was set aside by hand"
+    say(f"{model.name} version {number}: " + (f"{ALIAS}." if crowned else f"not the {ALIAS}; {why}."))
+    return {"version": int(number), ALIAS: crowned}

@@ -27,6 +27,7 @@ def run(settings: Settings) -> None:
     for picture in (picture for member in cast for picture in member):
         read_image(picture)
     with written_whole(workspace.DATASET) as folder:
+        write_json(folder / workspace.STUDY.name, [])
         splits = write_dataset(folder, ratings, votes, prompts, settings)
         # The reward's stages depend on this file, and so on the pictures, which may not exist.
         write_json(folder / "characters.json", [[file_digest(picture) for picture in member] for member in cast])

@@ -18,8 +18,8 @@ app = typer.Typer(
 )
 for command in (
     *(workspaces.demo, workspaces.init, workspaces.run, workspaces.up),
-    *(clips.validate, clips.score),
-    *(registry.export,),
+    *(clips.validate, clips.score, clips.compare),
+    *(registry.export, registry.promote, registry.restore),
 ):
     app.command()(command)
 app.command(hidden=True)(workspaces.stage)

@@ -82,6 +82,36 @@ def score(
         raise UserError("\n".join(errors))
 
 
+def compare(
+    prompts: Annotated[Path, Option(metavar="FILE", help="A table of `clip`, `prompt` and `image`.")],
+    out: Annotated[Path, Option(metavar="DIR", help="Gets evaluation.json and report.html.")],
+    folders: Annotated[
+        list[Path] | None,
+        Argument(metavar="BASE_DIR DIR…", help="Without them, the table's `generator` column counts."),
+    ] = None,
+    reward: Annotated[
+        str | None, Option(metavar="DIR|URI", help="A trained reward. Without one, the training-free measures score.")
+    ] = None,
+    assignments: Annotated[
+        list[str] | None, Option("--set", metavar="KEY=VALUE", help="A setting under reward or evaluate.")
+    ] = None,
+) -> None:
+    """Compare generators by folders of their clips, matched by file name."""
+    from anialign.params import parse_assignments
+    from anialign.report.summary import summary
+    from anialign.settings import Settings
+    from anialign.tasks.folder_comparison import cases_from, write_comparison
+
+    settings, cases = Settings().changed(parse_assignments(assignments or [])), cases_from(prompts, folders or [])
+    if out.exists() and not out.is_dir():
+        raise UserError(f"{out} is a file. Name a folder for --out.")
+    scorer = _load_reward(reward, None, [each for each in assignments or [] if each.startswith("reward")])
+    evaluation = write_comparison(cases, scorer.model, settings.evaluate, out)
+    print(summary(evaluation), f"Report: {out / 'report.html'}", sep="\n")
+    if evaluation["bad_clips"]:
+        raise UserError("\n".join(evaluation["bad_clips"]))
+
+
 def _load_reward(ref: str | None, characters: Path | None, assignments: list[str]) -> "Reward":
     from dataclasses import replace
 

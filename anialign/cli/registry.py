@@ -7,7 +7,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from anialign.errors import UserError
-from anialign.registry import ALIAS, GENERATOR_NAME, is_uri, registered_folder
+from anialign.registry import ALIAS, GENERATOR_NAME, REWARD_NAME, Registered, is_uri, registered_folder
 
 CHAMPION = f"models:/{GENERATOR_NAME}@{ALIAS}"
 
@@ -24,8 +24,7 @@ def export(
     adapter: Annotated[str, Option(metavar="DIR|URI", help="Such as artifacts/adapters/gapo.")] = CHAMPION,
 ) -> None:
     """Write the champion adapter for diffusers or ComfyUI, or merged into its base."""
-    if folder.is_file() or (folder.is_dir() and any(folder.iterdir())):
-        raise UserError(f"{folder} is not empty, and nothing is overwritten. Name a new folder.")
+    _refuse_full(folder)
     try:
         trained = registered_folder(adapter, "adapter") if is_uri(adapter) else Path(adapter)
     except UserError as error:
@@ -43,3 +42,37 @@ def export(
         files = write(source, trained, form, partial)
         write_text(partial / "README.md", model_card(source, read_manifest(trained, "adapter"), form, files))
     print(folder)
+
+
+def promote(
+    version: Annotated[int | None, Argument(metavar="[VERSION]", min=1)] = None,
+    rollback: Annotated[bool, Option("--rollback", help="Go back to the champion before the present one.")] = False,
+    reward: Annotated[bool, Option("--reward", help=f"Of {REWARD_NAME}, and not of {GENERATOR_NAME}.")] = False,
+) -> None:
+    """Make a version the champion by hand, or roll back. With neither, list the versions."""
+    if version and rollback:
+        raise UserError("Name a version or --rollback, not both.")
+    model = Registered(REWARD_NAME if reward else GENERATOR_NAME)
+    if version:
+        model.approve(str(version))
+    elif rollback:
+        model.roll_back()
+    for each in model.versions():
+        notes = [f"{tag}: {each.tags[tag]}" for tag in ("gate", "confirmed_by_people", "by_hand") if tag in each.tags]
+        print(each.version, ALIAS if ALIAS in each.aliases else " " * len(ALIAS), *notes, sep="  ")
+
+
+def restore(
+    version: Annotated[int, Argument(metavar="VERSION", min=1)], folder: Annotated[Path, Argument(metavar="DIR")]
+) -> None:
+    """Rebuild in DIR the workspace that made a version of the generator."""
+    from anialign.flows.restoring import restore_workspace
+
+    _refuse_full(folder)
+    restore_workspace(Registered(GENERATOR_NAME), str(version), folder)
+    print(folder)
+
+
+def _refuse_full(folder: Path) -> None:
+    if folder.is_file() or (folder.is_dir() and any(folder.iterdir())):
+        raise UserError(f"{folder} is not empty, and nothing is overwritten. Name a new folder.")

@@ -1,6 +1,5 @@
 """The page behind `anialign score --html`: each dimension over time, the worst frames, the character masks."""
 
-import base64
 from collections.abc import Sequence
 from typing import Any
 
@@ -15,6 +14,7 @@ from anialign.models.reward.footage import scaled_to_area
 from anialign.models.reward.model import Judgement, RewardModel
 from anialign.progress import track
 from anialign.report.pages import render
+from anialign.report.previews import picture_uri
 from anialign.video import Video
 
 THUMBNAIL_SIDE = 150
@@ -74,4 +74,4 @@ def _thumbnail(picture: np.ndarray, labels: np.ndarray | None = None) -> str:
     if labels is not None:
         fine = cv2.resize(labels, small.shape[1::-1], interpolation=cv2.INTER_NEAREST)
         small = (0.6 * small + 0.4 * TINTS[fine]).astype(np.uint8)
-    return "data:image/jpeg;base64," + base64.b64encode(cv2.imencode(".jpg", small[..., ::-1])[1]).decode()
+    return picture_uri(small)

@@ -1,7 +1,5 @@
 """Renders a page as one file that works offline. Users' text is escaped wherever it appears."""
 
-import base64
-import mimetypes
 from pathlib import Path
 from typing import Any
 
@@ -13,12 +11,8 @@ from anialign.report.summary import interval_text
 def render(template: str, **values: Any) -> str:
     loader = FileSystemLoader(Path(__file__).parent / "templates")
     environment = Environment(loader=loader, autoescape=True, undefined=StrictUndefined, trim_blocks=True)
-    environment.filters.update(embedded=_embedded, interval=interval_text, figure=_figure)
+    environment.filters.update(interval=interval_text, figure=_figure)
     return environment.get_template(template).render(**values)
-
-
-def _embedded(path: Path) -> str:
-    return f"data:{mimetypes.guess_type(path)[0]};base64,{base64.b64encode(path.read_bytes()).decode()}"
 
 
 def _figure(value: float | None, style: str = ".2f") -> str:

@@ -3,17 +3,39 @@
 from collections.abc import Mapping
 from typing import Any
 
+from anialign.models.comparison import FEWEST_PROMPTS
+
+MOST_REASONS = 2
 FORMATS = {"reward_gain": "+.3f", "win_rate": ".0%", "motion_ratio": ".2f", "truth_gain": "+.3f"}
 
 
 def verdict(evaluation: Mapping[str, Any]) -> str:
+    if "ranking" in evaluation:
+        return _ranking_verdict(evaluation)
     if not evaluation["promoted"]:
-        return f"Nothing is promoted: {'; '.join(evaluation['reasons'])}."
+        reasons = evaluation["reasons"]
+        more = f"; and {len(reasons) - MOST_REASONS} more" if len(reasons) > MOST_REASONS else ""
+        return f"Nothing is promoted: {'; '.join(reasons[:MOST_REASONS])}{more}."
     gapo = evaluation["variants"]["gapo"]
     return (
         f"GAPO is promoted: on {evaluation['prompts']} held-out prompts it wins {gapo['win_rate']['mean']:.0%} "
         f"against the baseline, and moves {gapo['motion_ratio']['mean']:.2f} times as much."
     )
+
+
+def _ranking_verdict(evaluation: Mapping[str, Any]) -> str:
+    order, baseline, variants = ", ".join(evaluation["ranking"]), evaluation["baseline"], evaluation["variants"]
+    gains = {name: own["reward_gain"] for name, own in variants.items() if own["prompts"] >= FEWEST_PROMPTS}
+    if not gains:
+        return f"By reward the order is {order}; with under {FEWEST_PROMPTS} shared prompts, no difference is claimed."
+    ahead = [name for name, gain in gains.items() if gain["low"] > 0]
+    behind = [name for name, gain in gains.items() if gain["high"] < 0]
+    claims = [
+        f"clearly {word} {baseline}: {', '.join(names)}"
+        for word, names in (("above", ahead), ("below", behind))
+        if names
+    ]
+    return f"By reward the order is {order}; {'; '.join(claims) or f'none differs clearly from {baseline}'}."
 
 
 def interval_text(interval: Mapping[str, float | None] | None, style: str = "+.3f") -> str:
@@ -24,15 +46,18 @@ def interval_text(interval: Mapping[str, float | None] | None, style: str = "+.3
 
 
 def summary(evaluation: Mapping[str, Any]) -> str:
+    variants = evaluation["variants"]
+    shown = {name: style for name, style in FORMATS.items() if any(results[name] for results in variants.values())}
     rows = [
-        [name, *(interval_text(results[measure], style) for measure, style in FORMATS.items())]
-        for name, results in evaluation["variants"].items()
+        [name, *(interval_text(results[measure], style) for measure, style in shown.items())]
+        for name, results in variants.items()
     ]
-    header = [["", *(measure.replace("_", " ") for measure in FORMATS)]] if rows else []
+    header = [["", *(measure.replace("_", " ") for measure in shown)]] if rows else []
     widths = [max(map(len, column)) for column in zip(*header, *rows, strict=True)]
     lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in header + rows]
+    further = [f"Also: {reason}." for reason in evaluation["reasons"][MOST_REASONS:]]
     simulated = ["The ratings behind this reward are simulated."] if evaluation["simulated_ratings"] else []
-    return "\n".join([*lines, verdict(evaluation), *simulated])
+    return "\n".join([*lines, verdict(evaluation), *further, *simulated])
 
 
 def reward_summary(report: Mapping[str, Any]) -> str:

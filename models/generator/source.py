@@ -1,5 +1,6 @@
 """The user's generator as its settings name it. Everything here is known, or refused, before any weights load."""
 
+import gc
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -94,6 +95,13 @@ class Source:
         family = {"cogvideox": CogVideoX, "wan": Wan}[self.preset.family]
         return family(Parts(self.folder, self.files), self.preset, self.sampler, self.compute, self.settings.fp8)
 
+    def unload(self) -> None:
+        if vars(self).pop("generator", None):
+            import torch
+
+            gc.collect()
+            torch.cuda.empty_cache()
+
     @property
     def _replaced(self) -> tuple[str, ...]:
         return ("transformer*/*.safetensors", "transformer*/*.index.json") if self.files else ()
@@ -132,6 +140,12 @@ def adapter_loras(folder: Path) -> tuple[Lora, ...]:
     _trained(folder)
     high, low = (str(folder / name) for name in ADAPTER_FILES)
     return (Lora(file=high, expert="high"), Lora(file=low, expert="low")) if Path(low).exists() else (Lora(file=high),)
+
+
+def adapter_content(folder: Path) -> str:
+    """Names what an adapter does: its weights, and the model and LoRAs under them."""
+    base = _trained(folder)["base"]
+    return digest(lora_digests(adapter_loras(folder)), base["digest"], base["loras"])
 
 
 def lora_digests(loras: tuple[Lora, ...]) -> list[tuple[str, float, str]]:

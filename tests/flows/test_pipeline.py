@@ -99,6 +99,24 @@ def test_both_champions_load_and_give_what_the_workspace_does(finished, shell, l
     assert pd.read_csv(copy / "scores.csv")["reward"][0] == pytest.approx(candidate["reward"], abs=1e-6)
 
 
+def test_a_version_is_promoted_by_hand_exported_and_its_workspace_restored(finished, shell, load, tmp_path):
+    assert (
+        "--adapter artifacts/adapters/gapo"
+        in shell("anialign", "export", tmp_path / "out", cwd=finished, status=2).stderr
+    )
+    number = load(finished / "reports/registry.json")["anime-generator"]["version"]
+    assert "by_hand: approved" in shell("anialign", "promote", number, cwd=finished).stdout
+    shell("anialign", "export", tmp_path / "out", cwd=finished)
+    shell("anialign", "promote", "--rollback", cwd=finished)
+    weights = "pytorch_lora_weights.safetensors"
+    assert (tmp_path / "out" / weights).read_bytes() == (finished / "artifacts/adapters/gapo" / weights).read_bytes()
+
+    shell("anialign", "restore", number, tmp_path / "again", cwd=finished)
+    assert (tmp_path / "again/data/ratings.csv").read_bytes() == (finished / "data/ratings.csv").read_bytes()
+    planned = shell("anialign", "run", "--dry-run", cwd=tmp_path / "again").stdout
+    assert re.findall(r"^(\S+):", planned, re.MULTILINE) == ["register"]
+
+
 def test_a_second_run_in_one_workspace_is_refused(finished, shell):
     with FileLock(finished / ".work/run.lock"):
         assert "another run is using this workspace" in shell("anialign", "run", cwd=finished, status=2).stderr

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from anialign.models.comparison import gain, objections, ratio, win_rate
+from anialign.models.comparison import gain, ratio, win_rate
 
 ZEROS = np.zeros((20, 1))
 
@@ -26,13 +26,3 @@ def test_the_motion_ratio_is_a_ratio_of_means_whose_interval_covers_the_truth():
     baselines = rng.gamma(4, size=(400, 64, 1))
     intervals = [ratio(0.9 * baseline * rng.gamma(9, 1 / 9, (64, 1)), baseline) for baseline in baselines]
     assert 0.91 < np.mean([interval["low"] < 0.9 < interval["high"] for interval in intervals]) < 0.99
-
-
-@pytest.mark.parametrize(
-    ("low", "motion", "expected"),
-    [(0.01, 0.96, None), (-0.01, 1.0, "no clear gain"), (0.01, 0.9, "90.0% of the baseline"), (None, 1.0, "too few")],
-)
-def test_promotion_needs_a_clear_gain_with_motion_kept(low, motion, expected):
-    results = {"reward_gain": {"mean": 0.05, "low": low, "high": 0.1}, "motion_ratio": {"mean": motion}}
-    reasons = objections(results, 64, 0.95)
-    assert [expected in reason for reason in reasons] == ([True] if expected else [])

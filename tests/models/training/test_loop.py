@@ -5,6 +5,7 @@ import pytest
 import torch
 
 from anialign.errors import Interrupted
+from anialign.models.evaluation.gate import objections
 from anialign.models.generator.adapter import Adapter
 from anialign.models.generator.source import Source
 from anialign.models.generator.store import Request, SampleStore
@@ -12,7 +13,7 @@ from anialign.models.training.clips import Clip, Pair
 from anialign.models.training.loop import Training
 from anialign.models.training.step import Trainer
 from anialign.models.training.team import Team
-from anialign.settings import FinetuneSettings, GeneratorSettings, Lora
+from anialign.settings import EvaluateSettings, FinetuneSettings, GeneratorSettings, Lora
 
 
 @pytest.fixture
@@ -118,6 +119,14 @@ def test_the_checkpoint_is_chosen_on_validation(pairs, tmp_path, gains, motions,
     outcome = Training(chosen, pairs, [], tmp_path / "c", every(9), validate=validate, must_improve=must_improve).run()
     assert outcome.kept == kept
     assert torch.equal(weights(chosen), seen[kept])
+
+
+def test_a_model_trained_until_it_breaks_is_refused_for_its_drift(pairs, clips, tmp_path):
+    unwatched = every(30, max_drift=1e9)
+    outcome = Training(trainer(beta=1, steps=30, learning_rate=5e-3), pairs, clips[4:], tmp_path / "c", unwatched).run()
+    otherwise_fine = {"reward_gain": {"low": 0.1}, "motion_ratio": {"mean": 1}, "harms": {}}
+    [reason] = objections(otherwise_fine | {"drift": outcome.history[-1]["drift"]}, 0.95, EvaluateSettings().max_drift)
+    assert "past evaluate.max_drift" in reason
 
 
 def test_a_later_round_starts_from_the_adapter_before_and_takes_it_as_reference(pairs, tmp_path):

@@ -1,0 +1,77 @@
+"""Samples the test prompts with the baseline, each adapter, and the registry's present champion."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from anialign import workspace
+from anialign.dataset.records import Prompt
+from anialign.errors import UserError
+from anialign.models.comparison import FEWEST_PROMPTS
+from anialign.models.evaluation.cases import Case, Take
+from anialign.models.generator.source import Source, adapter_content
+from anialign.models.generator.store import SampleStore
+from anialign.registry import GENERATOR_NAME, Registered, registered_folder
+from anialign.settings import Lora, Settings
+from anialign.tasks.sampling import requests_for
+
+
+@dataclass(frozen=True)
+class Champion:
+    version: str
+    adapter: tuple[Lora, ...] = ()
+    """Empty where it need not or cannot be sampled."""
+    source: Source | None = None
+    """Its own generator, where that is not this run's."""
+    trouble: str | None = None
+
+
+def present_champion(settings: Settings) -> Champion | None:
+    if not (found := Registered(GENERATOR_NAME).champion()):
+        return None
+    version, source = str(found.version), Source(settings.generator)
+    if found.tags.get("content") == adapter_content(workspace.ADAPTERS / "gapo"):
+        return Champion(version)
+    try:
+        folder = registered_folder(f"models:/{GENERATOR_NAME}/{version}", "adapter")
+        try:
+            return Champion(version, source.adapter(folder))
+        except UserError:
+            own = Source.behind(folder)
+            return Champion(version, own.adapter(folder), own)
+    except UserError as error:
+        return Champion(version, trouble=str(error).rstrip("."))
+
+
+def sample_cases(
+    prompts: Sequence[Prompt], trained: Sequence[str], champion: Champion | None, settings: Settings
+) -> list[Case]:
+    source, count = Source(settings.generator, settings.compute), settings.evaluate.samples
+    store = SampleStore(workspace.SAMPLES, source, source.rendering(settings.evaluate.render))
+    jobs = {"baseline": (store, ()), **{name: (store, source.adapter(workspace.ADAPTERS / name)) for name in trained}}
+    if champion and champion.adapter:
+        jobs["champion"] = (
+            SampleStore(workspace.SAMPLES, champion.source) if champion.source else store,
+            champion.adapter,
+        )
+    requests = requests_for(prompts, settings.seed, count)
+    # Diversity needs a second seed, though only on as many prompts as an interval does.
+    repeats = requests_for(prompts[:FEWEST_PROMPTS], settings.seed, 2)[1::2] if count == 1 else []
+    samples = {}
+    for name, (own, adapter) in jobs.items():
+        if own is not store:
+            source.unload()
+        samples[name] = own.fetch(requests + (repeats if name != "champion" else []), name, adapter)
+    for own, _ in jobs.values():
+        own.source.unload()
+
+    def case(number: int, prompt: Prompt) -> Case:
+        folder, repeat = workspace.SAMPLES, len(requests) + number
+        takes: dict[str, list[Take | None]] = {
+            name: [Take(folder / s.clip, prompt.prompt, folder / s.image) for s in own[number * count :][:count]]
+            for name, own in samples.items()
+        }
+        again = {name: folder / own[repeat].clip for name, own in samples.items() if repeat < len(own)}
+        return Case(prompt.prompt, Path(prompt.image), takes, again)
+
+    return [case(number, prompt) for number, prompt in enumerate(prompts)]

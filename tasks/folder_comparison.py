@@ -1,0 +1,94 @@
+"""`anialign compare`: the evaluation, for clips that were made elsewhere."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from anialign.dataset.table import Table, read_table, refuse_problems
+from anialign.errors import UserError
+from anialign.files import write_json, write_text
+from anialign.models.evaluation.cases import Case, Take
+from anialign.models.evaluation.measuring import measure
+from anialign.models.evaluation.results import results
+from anialign.models.reward.model import RewardModel
+from anialign.progress import say
+from anialign.report.evaluation import evaluation_page
+from anialign.settings import EvaluateSettings
+
+
+def cases_from(prompts: Path, folders: Sequence[Path]) -> list[Case]:
+    """Rows with one prompt and image are that prompt's seeds. Each case lists the baseline first."""
+    table = read_table(prompts, "clip")
+    for line in table.rows.index[table.rows["clip"] == ""]:
+        table.complain(line, "clip is empty.")
+    refuse_problems(table)
+    # A ratings table names a clip once for each rater.
+    table.rows = table.rows.drop_duplicates("clip")
+    clips = _in_folders(table, folders) if len(folders) > 1 else _by_generator(table)
+    cases = []
+    rows = table.rows.assign(alone=table.rows["clip"].where(table.rows["prompt"] + table.rows["image"] == "", ""))
+    for (prompt, cell, _), own in rows.groupby(["prompt", "image", "alone"], sort=False):
+        image = table.locate(cell) if cell else None
+        takes = {
+            variant: [
+                clip and Take(clip, prompt, image) for clip in (found[line] for line in own.index if line in found)
+            ]
+            for variant, found in clips.items()
+        }
+        cases.append(Case(prompt, image, takes))
+    for variant in clips:
+        if lacking := sum(not case.clips(variant) for case in cases):
+            say(f"{variant} has no clip for {lacking} of {len(cases)} prompts, and is compared on the others.")
+    return cases
+
+
+def write_comparison(
+    cases: Sequence[Case], reward: RewardModel, settings: EvaluateSettings, out: Path
+) -> dict[str, Any]:
+    baseline, *variants = cases[0].takes
+    measured = measure(cases, reward, settings)
+    found = results(measured, baseline, variants)
+    gains = {name: own["reward_gain"]["mean"] for name, own in found["variants"].items() if own["reward_gain"]}
+    evaluation = {
+        "prompts": len(cases),
+        "promoted": None,
+        "reasons": [],
+        "ranking": sorted([baseline, *gains], key=lambda name: -gains.get(name, 0)),
+        "simulated_ratings": reward.ratings == "simulated",
+        "bad_clips": sorted(set(measured.bad_clips)),
+        **found,
+    }
+    evaluation["not_run"] |= {"Drift": "it needs the models", "Human votes": "they are collected in a workspace"}
+    write_json(out / "evaluation.json", evaluation)
+    leader = max(variants, key=lambda name: gains.get(name, -1))
+    write_text(out / "report.html", evaluation_page(evaluation, cases, measured, leader))
+    return evaluation
+
+
+def _in_folders(table: Table, folders: Sequence[Path]) -> dict[str, dict[int, Path | None]]:
+    paths = [folder.resolve() for folder in folders]
+    if len(set(paths)) < len(paths):
+        raise UserError("A folder is named twice. Name each generator's folder once.")
+    # Folders of one name are told apart by their parents.
+    depth = next(n for n in range(1, 100) if len({path.parts[-n:] for path in paths}) == len(paths))
+    names = {line: table.locate(cell).name for line, cell in table.rows["clip"].items()}
+    if len(set(names.values())) < len(names):
+        raise UserError(f"{table.path}: two clips have one file name, and clips are matched by name alone. Rename one.")
+    clips = {}
+    for folder, path in zip(folders, paths, strict=True):
+        found = {line: folder / name if (folder / name).is_file() else None for line, name in names.items()}
+        if not any(found.values()):
+            raise UserError(
+                f"{folder}: it has none of the clips in {table.path}, such as {next(iter(names.values()))}."
+            )
+        clips["/".join(path.parts[-depth:])] = found
+    return clips
+
+
+def _by_generator(table: Table) -> dict[str, dict[int, Path | None]]:
+    """The baseline is the generator with the most clips."""
+    rows = table.rows
+    if rows["generator"].nunique() < 2 or (rows["generator"] == "").any():
+        raise UserError(f"Name two folders or more, or give every row of {table.path} its `generator`.")
+    groups = sorted(rows.groupby("generator", sort=False), key=lambda group: -len(group[1]))
+    return {name: {line: table.locate(cell) for line, cell in own["clip"].items()} for name, own in groups}

@@ -1,0 +1,71 @@
+"""The built-in measures against values worked by hand."""
+
+import cv2
+import numpy as np
+import pytest
+
+from anialign.models.evaluation.built_in import (
+    BuiltIn,
+    diversity,
+    interpolation,
+    is_moving,
+    over_time,
+    steadiness,
+    with_image,
+)
+from anialign.settings import EvaluateSettings
+from anialign.video import read_frames, write_video
+
+TEXTURE = cv2.resize(
+    np.random.default_rng(0).integers(256, size=(32, 96, 3), dtype=np.uint8), (384, 128), interpolation=cv2.INTER_CUBIC
+)
+
+
+def at(*degrees):
+    return np.array([[np.cos(angle), np.sin(angle)] for angle in np.radians(degrees)])
+
+
+def greys(*levels):
+    return [np.full((64, 64, 3), level, np.uint8) for level in levels]
+
+
+def panning(speed, count=9):
+    return [TEXTURE[:, speed * number :][:, :128].copy() for number in range(count)]
+
+
+def test_consistency_follows_vbenchs_two_formulas():
+    # Neighbours' cosines are 1/2, 1 and 0 (floored from -1/2); with the first frame, 1/2, 1/2 and 0.
+    frames = at(0, 60, 60, 180)
+    assert over_time(frames) == pytest.approx((0.5 + 0.75 + 0) / 3)
+    assert with_image(at(-60)[0], frames) == pytest.approx(0.4 * 0.5 + 0.3 * 0.5 + 0.3 * 0)
+
+
+def test_flicker_and_smoothness_are_mean_errors_over_255():
+    assert steadiness(greys(100, 151, 100)) == pytest.approx(1 - 51 / 255)
+    assert interpolation(greys(100, 151, 100, 110, 120)) == pytest.approx(1 - (51 + 0) / 2 / 255)
+    assert interpolation(panning(1)) > 0.995 > 0.96 > steadiness(panning(1))
+
+
+def test_a_clip_moves_when_a_quarter_of_it_passes_6_pixels_in_256_at_8_frames_a_second():
+    # At 128 pixels, the threshold is 3.
+    assert (is_moving(panning(2), 8), is_moving(panning(4), 8), is_moving(panning(2), 16)) == (False, True, True)
+    assert not is_moving(panning(4, 2) + panning(4, 2)[-1:] * 7, 8)
+    assert is_moving(panning(4, 3) + panning(4, 3)[-1:] * 6, 8)
+
+
+def test_diversity_is_the_mean_difference_between_seeds(tmp_path):
+    for level in (100, 151):
+        write_video(tmp_path / f"{level}.mp4", np.stack(greys(level, level)), 8)
+    assert diversity([tmp_path / "100.mp4", tmp_path / "151.mp4"]) == pytest.approx(0.2, abs=0.005)
+    assert diversity([tmp_path / "100.mp4"] * 2) == 0
+
+
+def test_a_still_of_the_start_image_is_wholly_consistent_and_does_not_move(drawn, tmp_path):
+    clip, _, image = drawn()
+    write_video(tmp_path / "still.mp4", read_frames(clip)[[0] * 9], 8)
+    measure = BuiltIn(EvaluateSettings().network)
+    still, moving, strange = measure(tmp_path / "still.mp4", image), measure(clip, image), measure(clip, drawn(7)[2])
+    assert still == pytest.approx(dict.fromkeys(still, 1) | {"dynamic_degree": 0, "flow": 0}, abs=0.015)
+    assert moving["subject_over_time"] < still["subject_over_time"] - 0.01
+    for part in ("subject", "background"):
+        assert strange[f"{part}_with_image"] < moving[f"{part}_with_image"] - 0.03
