@@ -13,8 +13,8 @@ stages:
   validate:
     cmd: anialign stage validate
     deps: [data]
-    params: [ratings.scale, split, code.yaml: [validate]]
-    outs: [artifacts/dataset]
+    params: [ratings, tables, split, code.yaml: [validate]]
+    outs: [artifacts/dataset, reports/validation.html, reports/clip_ratings.csv]
     metrics:
       - reports/validation.json: {cache: false}
     meta: {pool: cpu}
@@ -44,9 +44,10 @@ stages:
     deps:
       - artifacts/dataset/clips.json
       - artifacts/dataset/characters.json
+      - artifacts/dataset/origin.json
       - artifacts/features/backbones.json
       - artifacts/heads
-    params: [reward.weights, reward.probe_clips, ratings.simulated, code.yaml: [reward]]
+    params: [reward.weights, reward.probe_clips, code.yaml: [reward]]
     outs: [artifacts/reward]
     metrics:
       - reports/reward.json: {cache: false}
@@ -68,7 +69,7 @@ stages:
 
   mine:
     cmd: anialign stage mine
-    deps: [artifacts/scores.json]
+    deps: [artifacts/scores.json, artifacts/dataset/picks.json]
     params: [mine, code.yaml: [mine]]
     outs: [artifacts/pairs.json]
     metrics:

@@ -4,6 +4,10 @@ ratings:
   - 1.0
   - 5.0
   simulated: true
+tables:
+  columns: {}
+  votes: {}
+  media:
 split:
   test: 0.2
   validation: 0.1
@@ -52,6 +56,7 @@ finetune:
   steps:
   pairs_per_step:
   rank:
+  least_noise:
   checkpoint_every: 25
   max_drift: 2.0
   validations:

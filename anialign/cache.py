@@ -14,10 +14,13 @@ from anialign.files import digest, file_digest, written_whole
 Arrays = dict[str, np.ndarray]
 
 
+def cache_folder() -> Path:
+    return Path(os.environ.get("ANIALIGN_CACHE") or user_cache_path("anialign"))
+
+
 def cached(kind: str, key: str, compute: Callable[[], Arrays]) -> Arrays:
     """The arrays stored under `key`. A missing or damaged entry is computed again."""
-    root = Path(os.environ.get("ANIALIGN_CACHE") or user_cache_path("anialign"))
-    path = root / kind / key[:2] / f"{key}.safetensors"
+    path = cache_folder() / kind / key[:2] / f"{key}.safetensors"
     try:
         return load(path.read_bytes())
     except (FileNotFoundError, SafetensorError):
@@ -31,7 +34,7 @@ def cached(kind: str, key: str, compute: Callable[[], Arrays]) -> Arrays:
 def remembered_digest(path: Path) -> str:
     """Names a file by its content. An untouched file is read only once."""
     status = path.stat()
-    key = digest(str(path.resolve()), status.st_size, status.st_mtime_ns, status.st_ctime_ns)
+    key = digest(path.name, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
     entry = cached("digests", key, lambda: {"digest": np.frombuffer(file_digest(path).encode(), np.uint8)})
     return entry["digest"].tobytes().decode()
 

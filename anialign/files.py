@@ -9,6 +9,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from anialign.errors import UserError
+
 
 @contextmanager
 def written_whole(path: Path) -> Iterator[Path]:
@@ -52,3 +54,8 @@ def file_digest(path: Path) -> str:
 def derived_seed(*parts: Any) -> int:
     """A seed that depends on what it is for, and not on what was drawn before it."""
     return int(digest(*parts)[:8], 16)
+
+
+def refuse_full(folder: Path) -> None:
+    if folder.is_file() or (folder.is_dir() and any(folder.iterdir())):
+        raise UserError(f"{folder} is not empty, and nothing is overwritten. Name a new folder.")

@@ -7,7 +7,7 @@ from typing import Any
 from anialign.errors import UserError
 from anialign.files import digest, read_json, write_json
 
-VERSIONS = {"reward": 1, "adapter": 2, "candidates": 1}
+VERSIONS = {"reward": 1, "adapter": 2, "candidates": 1, "answers": 1}
 
 
 def write_manifest(folder: Path, kind: str, content: dict[str, Any]) -> None:
@@ -23,9 +23,13 @@ def read_manifest(folder: Path, kind: str) -> dict[str, Any]:
         version = manifest.pop("format")
     except (json.JSONDecodeError, KeyError) as error:
         raise UserError(f"{path}: not an anialign {kind} manifest, or damaged ({error!r}).") from error
+    refuse_newer(path, kind, version)
+    return _adapter_from_1(manifest) if (kind, version) == ("adapter", 1) else manifest
+
+
+def refuse_newer(path: Path, kind: str, version: int) -> None:
     if version > VERSIONS[kind]:
         raise UserError(f"{path}: {kind} format {version} is newer than format {VERSIONS[kind]}. Upgrade anialign.")
-    return _adapter_from_1(manifest) if (kind, version) == ("adapter", 1) else manifest
 
 
 def _adapter_from_1(manifest: dict[str, Any]) -> dict[str, Any]:

@@ -7,6 +7,8 @@ from PIL import Image, ImageOps, UnidentifiedImageError
 
 from anialign.errors import BadMedia
 
+IMAGE_SUFFIXES = (".bmp", ".jpeg", ".jpg", ".png", ".tif", ".tiff", ".webp")
+
 
 def read_image(path: Path) -> np.ndarray:
     """RGB, uint8 [height, width, 3]."""

@@ -13,6 +13,7 @@ mine:
   motion_floor: 0
 finetune:
   beta: 5000
+  least_noise: 0
   validations: 0
 objectives:
   dpo: true

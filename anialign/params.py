@@ -11,7 +11,17 @@ from anialign.errors import UserError
 from anialign.files import write_text
 from anialign.settings import Roles, Settings, merge
 
-PATHS = {"file", "model", "low_noise_model", "pipeline", "start_adapter", "network", "instruction", *Roles.model_fields}
+PATHS = {
+    "file",
+    "model",
+    "low_noise_model",
+    "pipeline",
+    "start_adapter",
+    "network",
+    "media",
+    "instruction",
+    *Roles.model_fields,
+}
 BUNDLED = {"paper": Path(__file__).with_name("paper.yaml")}
 
 

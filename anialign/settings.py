@@ -27,6 +27,17 @@ class RatingsSettings(Section):
         return self
 
 
+class TablesSettings(Section):
+    columns: dict[str, str] = {}
+    """From a table's own column names to ours, as in `{path_A: left, MQ: motion}`."""
+    votes: dict[str, Literal["left", "right", "tie", ""]] = {}
+    """From a table's own words for votes to ours, as in `{A: left, same: tie}`."""
+    media: str | None = None
+    """The folder that an imported table's paths start from. Empty: the table's own."""
+
+    model_config = ConfigDict(coerce_numbers_to_str=True)
+
+
 class SplitSettings(Section):
     test: float = Field(0.2, gt=0, lt=0.5)
     """Share of the sources held out for the reports, where the tables have no `split` column."""
@@ -144,6 +155,8 @@ class FinetuneSettings(Section):
     """Pairs in each step, over all devices. Those that do not fit at once are accumulated."""
     rank: int | None = Field(None, ge=1)
     """LoRA rank; alpha equals it."""
+    least_noise: float | None = Field(None, ge=0, lt=1)
+    """Training skips this share of the schedule, from its clean end. 0 is the paper's uniform timesteps."""
     checkpoint_every: int = Field(25, ge=1)
     """Steps between checkpoints. Drift is measured at each."""
     max_drift: float = Field(2.0, gt=1)
@@ -201,6 +214,7 @@ class Settings(Section):
     seed: int = Field(0, ge=0)
     """Seeds the candidates, the training and the evaluation clips. The splits do not depend on it."""
     ratings: RatingsSettings = RatingsSettings()
+    tables: TablesSettings = TablesSettings()
     split: SplitSettings = SplitSettings()
     reward: RewardSettings = RewardSettings()
     generator: GeneratorSettings = GeneratorSettings()

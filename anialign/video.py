@@ -14,6 +14,7 @@ from anialign.errors import BadMedia
 from anialign.files import written_whole
 
 SUFFIXES = (".avi", ".gif", ".m4v", ".mkv", ".mov", ".mp4", ".webm")
+MOST_SECONDS = 3600
 
 
 def _import_decord() -> Any:
@@ -40,7 +41,7 @@ DECODER_ERRORS = decord.DECORDError, decord.DECORDLimitReachedError
 class Video:
     """A clip that is decoded one frame at a time, so that memory does not grow with its length."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, most_seconds: float | None = MOST_SECONDS) -> None:
         self.path = path
         if not path.is_file():
             raise BadMedia(f"{path}: no such file.")
@@ -55,6 +56,8 @@ class Video:
             raise BadMedia(f"{path}: it has a single frame, so it is a picture and not a clip.")
         self.fps = float(self._reader.get_avg_fps())
         self.height, self.width = next(self.frames([0])).shape[:2]
+        if most_seconds and len(self) > most_seconds * self.fps:
+            raise BadMedia(f"{path}: it lasts over {most_seconds / 60:g} minutes. Cut it with `anialign dataset cut`.")
 
     def __len__(self) -> int:
         return len(self._reader)
@@ -98,15 +101,18 @@ def read_frames(path: Path) -> np.ndarray:
     return np.stack(list(Video(path).frames()))
 
 
-def write_video(path: Path, frames: np.ndarray, fps: float, crf: int = 12, preset: str = "medium") -> None:
+def write_video(path: Path, frames: Iterable[np.ndarray], fps: float, crf: int = 12, preset: str = "medium") -> None:
     """H.264 that browsers play, close to lossless. The same frames give the same bytes on any processor."""
     import av
 
     options = {"crf": str(crf), "preset": preset, "x264-params": "cpu-independent=1:threads=1:colormatrix=smpte170m"}
     with written_whole(path) as partial, av.open(partial, "w", "mp4", {"fflags": "+bitexact"}) as container:
         stream = container.add_stream("libx264", Fraction(fps).limit_denominator(1001), options)
-        stream.height, stream.width, stream.pix_fmt = *frames.shape[1:3], "yuv420p"
-        for frame in frames:
+        for number, whole in enumerate(frames):
+            # This format has no odd sizes.
+            frame = whole[: len(whole) // 2 * 2, : whole.shape[1] // 2 * 2]
+            if not number:
+                stream.height, stream.width, stream.pix_fmt = *frame.shape[:2], "yuv420p"
             container.mux(stream.encode(av.VideoFrame.from_ndarray(_yuv420(frame), format="yuv420p")))
         container.mux(stream.encode())
 

@@ -18,7 +18,12 @@ RATINGS = DATA / "ratings.csv"
 VOTES = DATA / "votes.csv"
 CHARACTERS = DATA / "characters"
 PROMPTS = DATA / "prompts.csv"
+CLIPS = DATA / "clips.csv"
+ANSWERS = DATA / "answers.jsonl"
 ROUNDS = DATA / "rounds"
+ANSWER_LOG = Path("ratings.db")
+"""Outside `data/`, since raters write to it while DVC reads that."""
+RUBRIC = Path("rubric.yaml")
 
 ARTIFACTS = Path("artifacts")
 DATASET = ARTIFACTS / "dataset"
@@ -30,10 +35,14 @@ SCORES = ARTIFACTS / "scores.json"
 PAIRS = ARTIFACTS / "pairs.json"
 ADAPTERS = ARTIFACTS / "adapters"
 STUDY = DATASET / "study.json"
+PICKS = DATASET / "picks.json"
+ORIGIN = DATASET / "origin.json"
 TEST_CLIPS = ARTIFACTS / "test_clips.json"
 
 REPORTS = Path("reports")
 VALIDATION_REPORT = REPORTS / "validation.json"
+VALIDATION_PAGE = REPORTS / "validation.html"
+CLIP_RATINGS = REPORTS / "clip_ratings.csv"
 REWARD_REPORT = REPORTS / "reward.json"
 MINING_REPORT = REPORTS / "mining.json"
 EVALUATION = REPORTS / "evaluation.json"

@@ -8,7 +8,7 @@ from sklearn.linear_model import RidgeCV
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
-from anialign.dataset.checks import check_ratings
+from anialign.dataset.checks import checked_file
 from anialign.dataset.table import refuse_problems
 from anialign.dimensions import DIMENSIONS
 from anialign.models.reward.agreement import one_against_the_rest, spearman
@@ -21,13 +21,14 @@ from anialign.models.reward.observer import Observer
 from anialign.models.reward.presets import PRESETS
 from anialign.models.reward.probes import Subject
 from anialign.report.summary import interval_text
+from anialign.settings import Settings
 
 FOLDS = 5
 
 
 def main(ratings: Path, backbones: str = "standard", shuffles: int = 5) -> None:
     """Ratings are 1-5. Each shuffle deals the groups into the outer folds afresh."""
-    table = check_ratings(ratings, [1, 5])
+    table = checked_file("ratings", ratings, Settings())
     refuse_problems(table)
     clips = table.rows.groupby("clip", sort=False).first()
     subjects = [

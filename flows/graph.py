@@ -80,7 +80,7 @@ def record_data_version() -> None:
     """`dvc repro -s` would leave data.dvc stale."""
     with repository() as repo:
         if not workspace.DATA_VERSION.exists() or repo.status(str(workspace.DATA_VERSION)):
-            repo.add(str(workspace.DATA))
+            repo.add(str(workspace.DATA), relink=False)
 
 
 def _reason(changes: list[object]) -> str:

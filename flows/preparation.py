@@ -17,7 +17,7 @@ from anialign.params import write_settings
 from anialign.settings import Settings
 from anialign.tasks.code import code_hashes
 
-GIT_IGNORES = "/.work/\n/artifacts/\n/code.yaml\n/data\n/mlflow.db*\n/mlruns/\n/reports/\n/samples/\n"
+GIT_IGNORES = "/.work/\n/artifacts/\n/code.yaml\n/data\n/mlflow.db*\n/mlruns/\n/ratings.db\n/reports/\n/samples/\n"
 # The last line that matches wins, so __pycache__ comes after the exception.
 DVC_IGNORES = "/.venv\n/mlruns\n/samples\n/.work/*\n!/.work/source\n__pycache__\n"
 
@@ -56,6 +56,10 @@ def prepare_run(settings: Settings) -> None:
     write_text(workspace.CODE_HASHES, hashes)
     _link_source()
     _keep_pulled_candidates()
+    if workspace.ANSWER_LOG.exists():
+        from anialign.dataset.answers import AnswerLog
+
+        AnswerLog(workspace.ANSWER_LOG, workspace.ANSWERS).synchronised()
     record_data_version()
 
 

@@ -1,7 +1,7 @@
 """Chooses the pair that each group of candidates teaches with."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from statistics import fmean
 
 # Mean optical flow, in frame sides per frame, below which a clip is frozen whatever its group does.
@@ -33,3 +33,17 @@ def mine_pair(group: Sequence[Scored], min_gap: float, motion_floor: float) -> t
     if leads(moving[-1]):
         return moving[-1], loser
     return STILL_BEST if leads(ranked[-1]) else SMALL_GAP
+
+
+def picked_pair(group: Sequence[Scored], standing: Sequence[int], min_gap: float) -> tuple[Scored, Scored] | None:
+    """The pair that people chose. `standing` is each candidate's count of "best" less its count of "worst".
+
+    The two take the group's highest and lowest reward. With their own, GAPO would turn a pair round wherever people
+    disagree with the reward.
+    """
+    if max(standing) == min(standing):
+        return None
+    won, lost = (group[standing.index(extreme(standing))] for extreme in (max, min))
+    low = min(candidate.reward for candidate in group)
+    high = max(low + min_gap, *(candidate.reward for candidate in group))
+    return replace(won, reward=high), replace(lost, reward=low)

@@ -29,7 +29,7 @@ def run(settings: Settings) -> None:
             store.encode([request for order in orders.values() for request in order.requests], "prompts")
             manifest |= {name: _groups(store, order, name.replace("_", " "), folder) for name, order in orders.items()}
         else:
-            manifest["empty_because"] = "there are no training prompts (add some: anialign init . --prompts FILE)"
+            manifest["empty_because"] = "there are no training prompts (add some: anialign dataset add --prompts FILE)"
             say(f"No candidates: {manifest['empty_because']}.")
         write_manifest(folder, "candidates", manifest)
         groups = len(manifest["groups"])

@@ -5,7 +5,7 @@ from statistics import fmean
 
 from anialign import workspace
 from anialign.files import read_json, write_json
-from anialign.models.mining import Scored, mine_pair
+from anialign.models.mining import Scored, mine_pair, picked_pair
 from anialign.progress import say
 from anialign.settings import Settings
 from anialign.tasks.tracking import log_figures, tracked
@@ -15,20 +15,38 @@ def run(settings: Settings) -> None:
     scores = read_json(workspace.SCORES)
     pairs = []
     dropped: Counter[str] = Counter()
+    standing: Counter[str] = Counter()
+    for pick in read_json(workspace.PICKS):
+        standing.update({pick["left"]: 1, pick["right"]: -1})
     for group in scores["groups"]:
         candidates = [Scored(each["latents"], each["reward"], each["flow"]) for each in group["candidates"]]
-        mined = mine_pair(candidates, settings.mine.min_gap, settings.mine.motion_floor)
+        picked = picked_pair(
+            candidates, [standing[each["content"]] for each in group["candidates"]], settings.mine.min_gap
+        )
+        mined = picked or mine_pair(candidates, settings.mine.min_gap, settings.mine.motion_floor)
         if isinstance(mined, str):
             dropped[mined] += 1
         else:
             won, lost = mined
             sides = {"won": won.latents, "lost": lost.latents, "reward_won": won.reward, "reward_lost": lost.reward}
-            pairs.append({"prompt": group["prompt"], "condition": group["candidates"][0]["condition"], **sides})
+            pairs.append(
+                {
+                    "prompt": group["prompt"],
+                    "condition": group["candidates"][0]["condition"],
+                    **sides,
+                    "picked": bool(picked),
+                }
+            )
 
     empty_because = None if pairs else scores["empty_because"] or "no group gave a usable pair"
     write_json(workspace.PAIRS, {"pairs": pairs, "empty_because": empty_because})
     mean_gap = fmean(pair["reward_won"] - pair["reward_lost"] for pair in pairs) if pairs else None
-    figures = {"groups": len(scores["groups"]), "pairs": len(pairs), "mean_gap": mean_gap}
+    figures = {
+        "groups": len(scores["groups"]),
+        "pairs": len(pairs),
+        "picked": sum(pair["picked"] for pair in pairs),
+        "mean_gap": mean_gap,
+    }
     write_json(workspace.MINING_REPORT, {**figures, "dropped": dict(dropped)})
     say(f"{len(pairs)} pairs from {len(scores['groups'])} groups.")
     for cause, count in dropped.most_common():

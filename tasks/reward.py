@@ -21,13 +21,9 @@ from anialign.tasks.features import subject_of, workspace_cast
 def run(settings: Settings) -> None:
     results = {name: read_json(workspace.HEADS / name / "results.json") for name in DIMENSIONS}
     trained = [name for name in DIMENSIONS if results[name]["basis"] == "ratings"]
-    ratings = (
-        "none"
-        if not any(result["training_clips"] for result in results.values())
-        else "simulated"
-        if settings.ratings.simulated
-        else "people"
-    )
+    ratings = "simulated" if read_json(workspace.ORIGIN)["simulated"] else "people"
+    if not any(result["training_clips"] for result in results.values()):
+        ratings = "none"
     features = read_json(workspace.FEATURES / "backbones.json")
     model = RewardModel(
         Backbones(**features["backbones"]),

@@ -4,7 +4,7 @@ from statistics import fmean
 from typing import Any
 
 from anialign import workspace
-from anialign.files import write_json
+from anialign.files import file_digest, write_json
 from anialign.formats import read_manifest
 from anialign.models.optical_flow import mean_flow
 from anialign.models.parallel import side_by_side
@@ -23,7 +23,7 @@ def run(settings: Settings) -> None:
             for candidate in group["candidates"]:
                 clip = folder / candidate["clip"]
                 candidate |= reward.judge(clip, group["prompt"], folder / candidate["image"]).scores
-                candidate["flow"] = mean_flow(clip)
+                candidate |= {"flow": mean_flow(clip), "content": file_digest(clip)}
 
         side_by_side(score, manifest["groups"], "scoring groups")
         write_json(workspace.SCORES, {"groups": manifest["groups"], "empty_because": manifest["empty_because"]})

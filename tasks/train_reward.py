@@ -10,7 +10,7 @@ from anialign import workspace
 from anialign.dataset.records import RatedClip, Rating, Vote, read_clips, read_ratings, read_votes
 from anialign.files import digest, write_json, written_whole
 from anialign.models.reward.agreement import one_against_the_rest, over_sources, spearman
-from anialign.models.reward.assessment import assess
+from anialign.models.reward.assessment import assess, learning_curve
 from anialign.models.reward.feedback import Feedback, consensus
 from anialign.models.reward.fitting import FEWEST_JUDGEMENTS, fit_head
 from anialign.models.reward.head import Gathered, scores
@@ -39,6 +39,7 @@ def run(settings: Settings, dimension: str) -> None:
         **assess(predicted, test, conditions, generators, _guess_by_generator(training, training_clips, generators)),
         "spearman_of_measure_alone": spearman(scores(None, test.evidence)[test.rated], test.rating[test.rated]),
         "rater_agreement": _rater_agreement(ratings, clips),
+        "learning_curve": learning_curve(training, test, gathered.mismatched, head),
         "most_wrong": _most_wrong(predicted, test, test_clips),
     }
     with written_whole(workspace.HEADS / dimension) as folder:

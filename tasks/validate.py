@@ -1,39 +1,86 @@
-"""Stage: check the tables, split them by source, and write the dataset that the other stages read."""
+"""Stage: check the tables, split them by source, write the dataset that the other stages read, and report on it."""
+
+from typing import Any
+
+import pandas as pd
 
 from anialign import workspace
-from anialign.dataset.assembly import summarise, write_dataset
-from anialign.dataset.checks import check_prompts, check_ratings, check_votes
-from anialign.dataset.table import refuse_problems
+from anialign.dataset.answers import standing_answers
+from anialign.dataset.assembly import split_counts, write_dataset
+from anialign.dataset.collection import Collection
+from anialign.dataset.records import Prompt, RatedClip
+from anialign.dataset.table import write_csv
+from anialign.dataset.weaknesses import balance, clip_means, rater_figures, twins
 from anialign.errors import UserError
-from anialign.files import file_digest, write_json, written_whole
+from anialign.files import file_digest, write_json, write_text, written_whole
 from anialign.images import read_image
 from anialign.models.reward.cast import reference_pictures
 from anialign.progress import say
+from anialign.report.validation import validation_page
 from anialign.settings import Settings
-from anialign.tasks.tracking import log_figures, tracked
+from anialign.tasks.tracking import log_figures, log_files, tracked
 
 
 def run(settings: Settings) -> None:
-    ratings = check_ratings(workspace.RATINGS, settings.ratings.scale) if workspace.RATINGS.exists() else None
-    votes = check_votes(workspace.VOTES) if workspace.VOTES.exists() else None
-    prompts = check_prompts(workspace.PROMPTS) if workspace.PROMPTS.exists() else None
-    if not (ratings or votes or prompts):
+    collection = Collection.of_workspace(settings)
+    if not collection.tables:
         raise UserError(
             f"There is neither {workspace.RATINGS} nor {workspace.PROMPTS}. "
-            "Add them with `anialign init . --ratings FILE --prompts FILE`."
+            "Add them with `anialign dataset add --ratings FILE --prompts FILE`."
         )
-    refuse_problems(ratings, votes, prompts)
     cast = reference_pictures(workspace.CHARACTERS) if workspace.CHARACTERS.exists() else []
     for picture in (picture for member in cast for picture in member):
         read_image(picture)
     with written_whole(workspace.DATASET) as folder:
-        write_json(folder / workspace.STUDY.name, [])
-        splits = write_dataset(folder, ratings, votes, prompts, settings)
+        clips, prompts = write_dataset(folder, collection)
         # The reward's stages depend on this file, and so on the pictures, which may not exist.
         write_json(folder / "characters.json", [[file_digest(picture) for picture in member] for member in cast])
-    report = {"ratings": summarise(ratings, settings.ratings.scale) if ratings else None, "splits": splits}
+        write_json(folder / workspace.ORIGIN.name, {"simulated": collection.simulated})
+        for mode, path in (("compare", workspace.STUDY), ("pick", workspace.PICKS)):
+            write_json(folder / path.name, _duels(mode, with_simulated=mode == "compare" or collection.simulated))
+    ratings = collection.rows("ratings")
+    report, means = _report(collection, clips, prompts), clip_means(ratings) if len(ratings) else pd.DataFrame()
     write_json(workspace.VALIDATION_REPORT, report)
-    for kind, counts in splits.items():
+    write_csv(workspace.CLIP_RATINGS, means.round(3))
+    write_text(workspace.VALIDATION_PAGE, validation_page(report, means))
+    for kind, counts in report["splits"].items():
         say(f"{kind}: " + ", ".join(f"{count} {split}" for split, count in counts.items()))
+    if report["weaknesses"]:
+        say(f"{len(report['weaknesses'])} weaknesses in {workspace.VALIDATION_PAGE}, first: {report['weaknesses'][0]}")
     with tracked("validate", settings):
-        log_figures(report)
+        log_figures({key: report[key] for key in ("splits", "ratings", "alpha")})
+        log_files(workspace.VALIDATION_PAGE)
+        log_files(workspace.CLIP_RATINGS)
+
+
+def _duels(mode: str, with_simulated: bool) -> list[dict[str, Any]]:
+    """Answers that set two clips, named by content, against each other."""
+    answers = (
+        each
+        for each in standing_answers(workspace.ANSWERS)
+        if each.mode == mode and (with_simulated or not each.simulated)
+    )
+    return [{"rater": each.rater, "simulated": each.simulated, **(each.content or {})["duel"]} for each in answers]
+
+
+def _report(collection: Collection, clips: list[RatedClip], prompts: list[Prompt]) -> dict[str, Any]:
+    ratings = collection.rows("ratings")
+    raters = rater_figures(ratings) if len(ratings) else {"alpha": {}, "by_rater": {}, "weaknesses": []}
+    found, counts = twins(clips, prompts), {}
+    weaknesses = [f"{len(found)} clips or start images have a near-duplicate in another split."] if found else []
+    labels = {
+        "generators": pd.Series([clip.generator for clip in clips], dtype=object),
+        "actions": pd.concat(collection.placed).drop_duplicates(["prompt", "image_digest"])["action"],
+    }
+    for what, own in labels.items():
+        counts[what], lopsided = balance(own, what)
+        weaknesses += lopsided
+    return {
+        **raters,
+        "simulated": collection.simulated,
+        "ratings": len(ratings),
+        "splits": {"clips": split_counts(clips), "prompts": split_counts(prompts)},
+        "balance": counts,
+        "near_duplicates": found,
+        "weaknesses": weaknesses + raters["weaknesses"],
+    }

@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from anialign.cli import clips, registry, workspaces
+from anialign.cli import clips, datasets, registry, workspaces
 from anialign.environment import QUIET, apply_defaults
 from anialign.errors import RunError, UserError
 from anialign.progress import say
@@ -19,9 +19,11 @@ app = typer.Typer(
 for command in (
     *(workspaces.demo, workspaces.init, workspaces.run, workspaces.up),
     *(clips.validate, clips.score, clips.compare),
+    datasets.rate,
     *(registry.export, registry.promote, registry.restore),
 ):
     app.command()(command)
+app.add_typer(datasets.dataset, name="dataset")
 app.command(hidden=True)(workspaces.stage)
 
 

@@ -23,23 +23,26 @@ def validate(
 ) -> None:
     """Check a ratings file, and list every bad row."""
     from anialign import workspace
-    from anialign.dataset.assembly import summarise
-    from anialign.dataset.checks import check_ratings
+    from anialign.dataset.checks import checked_file
     from anialign.dataset.table import refuse_problems
+    from anialign.dataset.weaknesses import summarise
     from anialign.params import parse_assignments, read_settings
     from anialign.settings import Settings
 
     settings = read_settings(workspace.PARAMS) if workspace.is_workspace() else Settings()
-    scale = settings.changed(parse_assignments(assignments or [])).ratings.scale
-    table = check_ratings(file, scale)
-    summary = summarise(table, scale)
+    settings = settings.changed(parse_assignments(assignments or []))
+    table = checked_file("ratings", file, settings)
+    summary = summarise(table, settings.ratings.scale)
     if as_json:
         print(json.dumps(summary, indent=1, ensure_ascii=False))
     refuse_problems(table)
     if not as_json:
         print("{ratings} rows: {clips} clips, {raters} raters, {groups} groups. No problems.".format(**summary))
         for dimension, mean in summary["means"].items():
-            print(f"{dimension}: mean {mean:.3f}")
+            alpha = summary["alpha"][dimension]
+            print(f"{dimension}: mean {mean:.3f}" + ("" if alpha is None else f", α {alpha:.2f}"))
+        for weakness in summary["weaknesses"]:
+            print(weakness)
 
 
 def score(

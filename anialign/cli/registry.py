@@ -7,6 +7,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from anialign.errors import UserError
+from anialign.files import refuse_full, write_text, written_whole
 from anialign.registry import ALIAS, GENERATOR_NAME, REWARD_NAME, Registered, is_uri, registered_folder
 
 CHAMPION = f"models:/{GENERATOR_NAME}@{ALIAS}"
@@ -24,14 +25,13 @@ def export(
     adapter: Annotated[str, Option(metavar="DIR|URI", help="Such as artifacts/adapters/gapo.")] = CHAMPION,
 ) -> None:
     """Write the champion adapter for diffusers or ComfyUI, or merged into its base."""
-    _refuse_full(folder)
+    refuse_full(folder)
     try:
         trained = registered_folder(adapter, "adapter") if is_uri(adapter) else Path(adapter)
     except UserError as error:
         hint = " To export an adapter that was not promoted: --adapter artifacts/adapters/gapo."
         raise UserError(f"{str(error).rstrip('.')}.{hint if adapter == CHAMPION else ''}") from error
 
-    from anialign.files import write_text, written_whole
     from anialign.formats import read_manifest
     from anialign.models.generator.export import export as write
     from anialign.models.generator.source import Source
@@ -68,11 +68,6 @@ def restore(
     """Rebuild in DIR the workspace that made a version of the generator."""
     from anialign.flows.restoring import restore_workspace
 
-    _refuse_full(folder)
+    refuse_full(folder)
     restore_workspace(Registered(GENERATOR_NAME), str(version), folder)
     print(folder)
-
-
-def _refuse_full(folder: Path) -> None:
-    if folder.is_file() or (folder.is_dir() and any(folder.iterdir())):
-        raise UserError(f"{folder} is not empty, and nothing is overwritten. Name a new folder.")

@@ -1,7 +1,6 @@
 """Commands that make a workspace or work in one."""
 
 import os
-from collections.abc import Callable
 from contextlib import chdir
 from importlib import import_module
 from pathlib import Path
@@ -14,11 +13,13 @@ from anialign.errors import UserError
 from anialign.progress import say
 
 if TYPE_CHECKING:
+    from anialign.dataset.table import Table
     from anialign.settings import Settings
 
 Assignments = Annotated[
     list[str] | None, Option("--set", metavar="KEY=VALUE", help="Change a setting in params.yaml. Repeatable.")
 ]
+TableFile = Annotated[Path | None, Option(metavar="FILE", help="CSV, TSV, xlsx, JSON, JSON Lines or Parquet.")]
 SettingsFile = Annotated[
     str | None, Option("--settings", metavar="FILE|paper", help="Take settings from a YAML file, or the paper's.")
 ]
@@ -30,7 +31,7 @@ def demo(folder: Annotated[Path, Argument(metavar="[DIR]")] = Path("demo"), assi
     from anialign.flows.preparation import create_workspace, exclusive_run
 
     continues = holds_demo_data(folder / workspace.DATA)
-    settings = _settings(folder, assignments, **DEMO_SETTINGS)
+    settings = settings_for(folder, assignments, **DEMO_SETTINGS)
     _enter(folder)
     with exclusive_run():
         if not continues:
@@ -42,36 +43,26 @@ def demo(folder: Annotated[Path, Argument(metavar="[DIR]")] = Path("demo"), assi
 
 def init(
     folder: Annotated[Path, Argument(metavar="DIR")],
-    ratings: Annotated[Path | None, Option(metavar="FILE", help="A table with a row per clip and rater.")] = None,
-    prompts: Annotated[Path | None, Option(metavar="FILE", help="A table of prompts and start images.")] = None,
-    votes: Annotated[Path | None, Option(metavar="FILE", help="A table of votes between two clips.")] = None,
+    ratings: TableFile = None,
+    prompts: TableFile = None,
+    votes: TableFile = None,
     file: SettingsFile = None,
     assignments: Assignments = None,
 ) -> None:
     """Make a workspace, copying in your tables and their media. Either table may come later."""
-    from anialign.dataset.checks import check_prompts, check_ratings, check_votes
-    from anialign.dataset.importing import copy_table
-    from anialign.dataset.table import Table, refuse_problems
+    from anialign.dataset.collection import FILES
     from anialign.flows.preparation import create_workspace, exclusive_run
 
-    settings = _settings(folder, assignments, file)
-    checks: dict[Path, tuple[Path | None, Callable[[Path], Table]]] = {
-        workspace.RATINGS: (ratings, lambda path: check_ratings(path, settings.ratings.scale)),
-        workspace.VOTES: (votes, check_votes),
-        workspace.PROMPTS: (prompts, check_prompts),
-    }
-    for name, (given, _) in checks.items():
-        if given and (folder / name).exists():
-            raise UserError(f"{folder / name} exists, and is never overwritten. Edit it, or move it away first.")
-    tables = {name: check(given) for name, (given, check) in checks.items() if given}
-    refuse_problems(*tables.values())
-    origin = Path.cwd()
+    settings, given = settings_for(folder, assignments, file), {"ratings": ratings, "votes": votes, "prompts": prompts}
+    for kind, path in given.items():
+        if path and (folder / FILES[kind]).exists():
+            raise UserError(f"{folder / FILES[kind]} exists, and is never overwritten. Use `anialign dataset add`.")
+    tables = checked_tables(given, settings)
     home = _enter(folder)
     with exclusive_run():
-        with chdir(origin):
-            for name, table in tables.items():
-                copy_table(table, home / name)
         create_workspace(settings)
+        if tables:
+            add_to_workspace(tables, settings)
     print(f"{home} is ready. Run `anialign run` in it.")
 
 
@@ -91,7 +82,7 @@ def run(
     workspace.require_workspace()
     if target and rounds > 1:
         raise UserError("A round needs every stage. Leave out the stage, or --rounds.")
-    settings = _settings(Path(), assignments, file)
+    settings = settings_for(Path(), assignments, file)
     with exclusive_run():
         stages = stages_up_to(target)
         if dry_run:
@@ -127,17 +118,41 @@ def up(
     from anialign.flows.services import serve
 
     workspace.require_workspace()
-    _settings(Path(), None)
+    settings_for(Path(), None)
     serve(prefect_port, mlflow_port)
 
 
 def stage(name: str, item: Annotated[str | None, Argument()] = None) -> None:
     """Run one stage, whatever its state. This is the command that dvc.yaml calls."""
     workspace.require_workspace()
-    import_module(f"anialign.tasks.{name}").run(_settings(Path(), None), *([item] if item else []))
+    import_module(f"anialign.tasks.{name}").run(settings_for(Path(), None), *([item] if item else []))
 
 
-def _settings(folder: Path, assignments: list[str] | None, file: str | None = None, **defaults: object) -> "Settings":
+def checked_tables(given: dict[str, Path | None], settings: "Settings") -> dict[str, "Table"]:
+    """They stay readable from another working directory."""
+    from anialign.dataset.checks import checked_file
+    from anialign.dataset.table import refuse_problems
+
+    tables = {kind: checked_file(kind, path, settings) for kind, path in given.items() if path}
+    refuse_problems(*tables.values())
+    for table in tables.values():
+        table.media = (table.media or table.path.parent).absolute()
+    return tables
+
+
+def add_to_workspace(tables: dict[str, "Table"], settings: "Settings") -> None:
+    from anialign.dataset.importing import add_tables
+    from anialign.flows.graph import record_data_version
+    from anialign.flows.preparation import exclusive_run
+
+    with exclusive_run():
+        add_tables(tables, settings)
+        record_data_version()
+
+
+def settings_for(
+    folder: Path, assignments: list[str] | None, file: str | None = None, **defaults: object
+) -> "Settings":
     from anialign.models.generator.source import Source
     from anialign.params import anchored, parse_assignments, read_changes, read_settings
     from anialign.settings import Settings

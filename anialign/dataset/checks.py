@@ -1,4 +1,4 @@
-"""What a ratings table and a prompts table must hold."""
+"""What each kind of table must hold. A check adds each file's path and digest, and the problems that it finds."""
 
 import re
 import unicodedata
@@ -15,21 +15,44 @@ from anialign.dataset.splits import SPLITS
 from anialign.dataset.table import KNOWN_COLUMNS, Table, read_prompts, read_table
 from anialign.dimensions import DIMENSIONS
 from anialign.errors import UserError
+from anialign.settings import Settings
 
 NUMBER = r"^(?:[+-]?(?:\d+(?:[.,]\d*)?|[.,]\d+)(?:[eE][+-]?\d+)?)?$"
 
 
-def check_ratings(path: Path, scale: Sequence[float]) -> Table:
-    """Adds the files' digests and, as `<dimension>_value`, each rating as a number (NaN where not rated)."""
-    table = read_table(path, "clip")
+MOST_PROMPT_LETTERS = 20_000
+
+
+def checked_file(kind: str, path: Path, settings: Settings) -> Table:
+    """`kind` is ratings, votes, prompts or clips."""
+    if kind == "prompts":
+        return check_table(kind, read_prompts(path, settings.tables), settings)
+    return check_table(kind, read_table(path, "left" if kind == "votes" else "clip", settings.tables), settings)
+
+
+def check_table(kind: str, table: Table, settings: Settings) -> Table:
+    if kind == "ratings":
+        return _check_ratings(table, settings.ratings.scale)
+    return {"votes": _check_votes, "prompts": _check_prompts, "clips": _check_clips}[kind](table)
+
+
+def unit_values(ratings: pd.DataFrame, dimension: str, scale: Sequence[float]) -> pd.Series:
+    """The ratings that were given, from 0 to 1."""
+    values = (ratings[f"{dimension}_value"] - scale[0]) / (scale[1] - scale[0])
+    return values[values.between(0, 1)]
+
+
+def _check_ratings(table: Table, scale: Sequence[float]) -> Table:
+    """Adds each rating as a number in `<dimension>_value`, NaN where not rated."""
     rated = _judged_dimensions(table)
     rows = _prepare(table, ["clip", "image"])
     for dimension in DIMENSIONS:
-        rows[dimension] = rows[dimension].map(lambda cell: unicodedata.normalize("NFKC", cell))
-        rows[f"{dimension}_value"] = rows[dimension].map(_number).astype(float)
+        plain = {cell: unicodedata.normalize("NFKC", cell) for cell in rows[dimension].unique()}
+        rows[f"{dimension}_value"] = (
+            rows[dimension].map({cell: _number(text) for cell, text in plain.items()}).astype(float)
+        )
+        rows[f"{dimension}_fits"] = rows[f"{dimension}_value"].notna() | (rows[dimension] == "")
 
-    # Two spellings of one path are one clip.
-    rows["clip_path"] = rows["clip"].map(lambda cell: str(table.locate(cell)))
     lines = rows.index.to_series()
     checked = rows.assign(
         first_rated=lines.groupby([rows["clip_path"], rows["rater"]]).transform("first"),
@@ -53,14 +76,18 @@ def check_ratings(path: Path, scale: Sequence[float]) -> Table:
     return table
 
 
-def check_votes(path: Path) -> Table:
-    """Adds the files' digests. In a dimension's column, a vote is `left`, `right`, `tie` or nothing."""
-    table = read_table(path, "left")
+def _check_clips(table: Table) -> Table:
+    rows = _prepare(table, ["clip", "image"])
+    enforce(table, rows, [_filled("clip"), *_shared_rules(["clip", "image"])])
+    return table
+
+
+def _check_votes(table: Table) -> Table:
+    """In a dimension's column, a vote is `left`, `right`, `tie` or nothing."""
     judged = _judged_dimensions(table)
     rows = _prepare(table, ["left", "right", "image"])
-    rows[judged] = rows[judged].map(str.lower)
     lines = rows.index.to_series()
-    sides = [rows[side].map(lambda cell: str(table.locate(cell))) for side in ("left", "right")]
+    sides = [rows[f"{side}_path"] for side in ("left", "right")]
     # Without a rater, a repeated pair is taken for another person's vote.
     voter = rows["rater"].where(rows["rater"] != "", lines)
     checked = rows.assign(
@@ -75,7 +102,11 @@ def check_votes(path: Path) -> Table:
         _one_of("two_clips", [True], "left and right are the same clip."),
         _first("first_seen", "{rater} voted on this pair on line {first_seen} too. Keep one row."),
         *(
-            _one_of(name, ["", *VOTES], f"{name} is {{{name}!r}}. Write {', '.join(VOTES)}, or nothing.")
+            _one_of(
+                name,
+                ["", *VOTES],
+                f"{name} is {{{name}!r}}. Write {', '.join(VOTES)}, or nothing; or map the word in tables.votes.",
+            )
             for name in judged
         ),
     ]
@@ -83,11 +114,12 @@ def check_votes(path: Path) -> Table:
     return table
 
 
-def check_prompts(path: Path) -> Table:
-    """Adds the images' digests. Rows that differ only in `clip`, `generator` or `rater` are one prompt."""
-    table = read_prompts(path)
+def _check_prompts(table: Table) -> Table:
+    """Rows that differ only in `clip`, `generator` or `rater` are one prompt."""
     if "image" not in table.columns:
-        raise UserError(f"{path}, line {table.header_line}: no `image` column. Each prompt needs its start image.")
+        raise UserError(
+            f"{table.path}, line {table.header_line}: no `image` column. Each prompt needs its start image."
+        )
     rows = _prepare(table, ["image"])
     lines = rows.index.to_series()
     same = lines.groupby([rows[column] for column in KNOWN_COLUMNS]).transform("first")
@@ -111,7 +143,11 @@ def _judged_dimensions(table: Table) -> list[str]:
 def _prepare(table: Table, media: Sequence[str]) -> pd.DataFrame:
     table.rows["split"] = table.rows["split"].map(str.lower)
     for column in media:
-        table.rows = table.rows.assign(**inspect_media(table, column))
+        # Two spellings of one path are one file.
+        paths = {cell: cell and table.locate(cell).as_posix() for cell in table.rows[column].unique()}
+        table.rows = table.rows.assign(
+            **inspect_media(table, column), **{f"{column}_path": table.rows[column].map(paths)}
+        )
     return table.rows
 
 
@@ -134,6 +170,10 @@ def _one_of(column: str, allowed: Sequence[object], cause: str) -> Rule:
 def _shared_rules(media: Sequence[str]) -> list[Rule]:
     return [
         _one_of("split", ["", *SPLITS], f"split is {{split!r}}. Write {', '.join(SPLITS)}, or nothing."),
+        Rule(
+            expect.ExpectColumnValueLengthsToBeBetween(column="prompt", max_value=MOST_PROMPT_LETTERS),
+            f"the prompt is longer than {MOST_PROMPT_LETTERS:,} characters.",
+        ),
         *(_one_of(f"{column}_fault", [""], f"{{{column}_fault}}") for column in media),
     ]
 
@@ -142,7 +182,7 @@ def _rating_rules(dimension: str, scale: Sequence[float]) -> list[Rule]:
     low, high = scale
     return [
         Rule(
-            expect.ExpectColumnValuesToMatchRegex(column=dimension, regex=NUMBER),
+            expect.ExpectColumnValuesToBeInSet(column=f"{dimension}_fits", value_set=[True]),
             f"{dimension} is {{{dimension}!r}}, which is not a number. Leave the cell empty if it was not rated.",
         ),
         Rule(

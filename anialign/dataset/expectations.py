@@ -29,5 +29,5 @@ def enforce(table: Table, checked: pd.DataFrame, rules: Sequence[Rule]) -> None:
         outcome = batch.validate(rule.expectation, result_format="COMPLETE")
         if "unexpected_index_list" not in outcome.result:
             raise RuntimeError(f"{rule.expectation.expectation_type} did not run: {outcome.exception_info}")
-        for line in outcome.result["unexpected_index_list"]:
-            table.complain(line, rule.cause.format_map(checked.loc[line]))
+        for line, row in checked.loc[outcome.result["unexpected_index_list"]].to_dict("index").items():
+            table.complain(line, rule.cause.format_map(row))

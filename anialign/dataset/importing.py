@@ -1,30 +1,96 @@
-"""Copies a checked table and its media into a workspace's `data/`."""
+"""Adds checked tables and their media to a workspace's `data/`. Nothing that is there is changed or moved."""
 
 import os
 import shutil
+from collections.abc import Mapping
 from pathlib import Path
 
-from anialign.dataset.table import KNOWN_COLUMNS, MEDIA_COLUMNS, Table
+import pandas as pd
+
+from anialign import workspace
+from anialign.dataset.checks import check_table
+from anialign.dataset.collection import FILES, Collection
+from anialign.dataset.table import KNOWN_COLUMNS, MEDIA_COLUMNS, Table, refuse_problems, write_csv
+from anialign.dimensions import DIMENSIONS
+from anialign.errors import UserError
 from anialign.files import digest, written_whole
+from anialign.progress import say
+from anialign.settings import Settings
 
 
-def copy_table(table: Table, destination: Path) -> None:
-    """Writes `destination` as a clean CSV whose paths lead into `media/` beside it."""
-    rows = table.rows.copy()
-    for column in MEDIA_COLUMNS:
-        if f"{column}_digest" in rows:
-            contents = dict(zip(rows[column], rows[f"{column}_digest"], strict=True))
-            copies = {cell: cell and _copy(table, cell, content, destination) for cell, content in contents.items()}
-            rows[column] = rows[column].map(copies)
-    with written_whole(destination) as partial:
-        rows[[name for name in table.columns if name in KNOWN_COLUMNS]].to_csv(partial, index=False)
+def add_tables(new: Mapping[str, Table], settings: Settings) -> None:
+    """`new` is by kind. Either all of it is added, or none."""
+    before = Collection.of_workspace(settings)
+    # Each old row's split is written down, or a new row that ties it to others could move it.
+    kept = {
+        kind: _with_own_columns(table, rows)
+        for (kind, table), rows in zip(before.tables, before.placed, strict=True)
+        if table.path == FILES[kind]
+    }
+    copies: list[Path] = []
+    merged, checked = dict(kept), [each for each in before.tables if each[1].path == workspace.ANSWERS]
+    try:
+        for kind, table in new.items():
+            incoming = _moved_in(table, copies)
+            if kind == "prompts":
+                # A table of clips serves as one of prompts.
+                incoming = incoming.drop(columns=["generator", "rater", *DIMENSIONS], errors="ignore").drop_duplicates()
+            rows = pd.concat([kept.get(kind), incoming], ignore_index=True).fillna("")
+            old, columns = len(kept.get(kind, ())), [name for name in rows if name in KNOWN_COLUMNS and name != "split"]
+            # Without a rater, equal votes are different people's, unless they were all there before.
+            known = (
+                rows[columns]
+                .iloc[old:]
+                .apply(tuple, axis=1)
+                .isin(set(rows[columns].iloc[:old].itertuples(index=False)))
+            )
+            merged[kind] = rows.drop(known.index[known])
+            say(
+                f"{FILES[kind]}: {(~known).sum()} rows added"
+                + (f", {known.sum()} were there already." if known.any() else ".")
+            )
+        for kind, rows in merged.items():
+            table = Table.of(FILES[kind], rows.to_dict("records"), "row")
+            checked.append((kind, check_table(kind, table, settings)))
+        refuse_problems(*(table for _, table in checked))
+        _ = Collection(settings, checked).placed
+    except UserError as error:
+        for copy in copies:
+            copy.unlink()
+        raise UserError(f"Nothing was added. With the new rows after the old ones:\n{error}") from error
+    for kind, rows in merged.items():
+        write_csv(FILES[kind], rows)
 
 
-def _copy(table: Table, cell: str, content: str, destination: Path) -> str:
-    original = table.locate(cell)
-    # Files of one name in different folders stay apart, even when their bytes are the same.
-    mark = digest(content, os.path.relpath(original, table.path.parent))[:8]
-    name = f"media/{original.stem[:60]}-{mark}{original.suffix}"
-    with written_whole(destination.parent / name) as partial:
-        shutil.copyfile(original, partial)
-    return name
+def copy_in(original: Path, name: str, copies: list[Path] | None = None) -> str:
+    """Returns the path of the copy, from `data/`."""
+    if not (target := workspace.DATA / "media" / name).exists():
+        with written_whole(target) as partial:
+            shutil.copyfile(original, partial)
+        if copies is not None:
+            copies.append(target)
+    return f"media/{name}"
+
+
+def _with_own_columns(table: Table, placed: pd.DataFrame) -> pd.DataFrame:
+    """Columns that the user keeps in `data/` for themselves stay."""
+    own = table.others.loc[placed.index]
+    return pd.concat([placed[[name for name in KNOWN_COLUMNS if name in (*table.columns, "split")]], own], axis=1)
+
+
+def _moved_in(table: Table, copies: list[Path]) -> pd.DataFrame:
+    rows, home = table.rows.copy(), workspace.DATA.resolve()
+
+    def inside(cell: str, content: str) -> str:
+        original = table.locate(cell).resolve()
+        if original.is_relative_to(home):
+            return original.relative_to(home).as_posix()
+        # Files of one name in different folders stay apart, even when their bytes are the same.
+        mark = digest(content, os.path.relpath(table.locate(cell), table.media or table.path.parent))[:8]
+        return copy_in(original, f"{original.stem[:60]}-{mark}{original.suffix}", copies)
+
+    for column in (column for column in MEDIA_COLUMNS if f"{column}_digest" in rows):
+        contents = dict(zip(rows[column], rows[f"{column}_digest"], strict=True))
+        rows[column] = rows[column].map({cell: cell and inside(cell, content) for cell, content in contents.items()})
+    unchecked = [column for column in MEDIA_COLUMNS if f"{column}_digest" not in rows]
+    return rows[[name for name in KNOWN_COLUMNS if name in table.columns and name not in unchecked]]

@@ -4,11 +4,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from anialign.dataset.readers import SUFFIXES as TABLE_SUFFIXES
 from anialign.dataset.table import read_table, refuse_problems
 from anialign.errors import UserError
 from anialign.video import SUFFIXES
-
-TABLE_SUFFIXES = (".csv", ".tsv", ".txt")
 
 
 @dataclass(frozen=True)

@@ -1,40 +1,47 @@
-"""Checks that the files named in a table exist and decode."""
+"""Checks that the files named in a table exist and decode. An untouched file is not read again."""
 
+import os
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from anialign.cache import Arrays, cached
+import numpy as np
+
+from anialign.cache import Arrays, cached, remembered_digest
+from anialign.dataset.duplicates import clip_signature, image_signature
 from anialign.dataset.table import Table
 from anialign.errors import BadMedia
-from anialign.files import file_digest
 from anialign.images import read_image
 from anialign.video import Video
 
-WORKERS = 4
+AT_A_TIME = 16
 
 
 def inspect_media(table: Table, column: str) -> dict[str, list[str]]:
     """For each row: its file's content digest as `<column>_digest`, or why it is unusable as `<column>_fault`."""
     cells = [cell for cell in table.rows[column].unique() if cell]
-    with ThreadPoolExecutor(WORKERS) as pool:
-        found = dict(zip(cells, pool.map(lambda cell: _inspect(table.locate(cell), column), cells), strict=True))
+
+    def inspect(first: int) -> list[tuple[str, str]]:
+        return [_inspect(table.locate(cell), column == "image") for cell in cells[first : first + AT_A_TIME]]
+
+    with ThreadPoolExecutor(min(os.cpu_count() or 1, 16)) as pool:
+        inspected = (each for part in pool.map(inspect, range(0, len(cells), AT_A_TIME)) for each in part)
+        found = dict(zip(cells, inspected, strict=True))
     results = [found.get(cell, ("", "")) for cell in table.rows[column]]
     return {f"{column}_digest": [name for name, _ in results], f"{column}_fault": [fault for _, fault in results]}
 
 
-def _inspect(path: Path, column: str) -> tuple[str, str]:
+def signature(path: Path, content: str, is_image: bool) -> np.ndarray:
     def decode() -> Arrays:
-        if column == "image":
-            read_image(path)
-        else:
-            # A damaged file may fail only at its last frame.
-            for _ in Video(path).frames():
-                pass
-        return {}
+        # A clip is read to its end: a damaged one may fail only at its last frame.
+        return {"signature": image_signature(read_image(path)) if is_image else clip_signature(Video(path))}
 
+    return cached("image-signatures" if is_image else "clip-signatures", content, decode)["signature"]
+
+
+def _inspect(path: Path, is_image: bool) -> tuple[str, str]:
     try:
-        content = file_digest(path)
-        cached("decodable-images" if column == "image" else "decodable-clips", content, decode)
+        content = remembered_digest(path)
+        signature(path, content, is_image)
     except BadMedia as error:
         return "", str(error)
     except OSError as error:

@@ -1,4 +1,4 @@
-"""Splits by source: rows that share a group, a start image or a clip's content stay on one side."""
+"""Splits by source: rows that share a group, an episode, a start image or a clip's content stay on one side."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -19,22 +19,23 @@ class Row:
     prompt: str = ""
     clips: tuple[str, ...] = ()
     split: str = ""
+    episode: str = ""
 
     def ties(self) -> list[tuple[int, str]]:
         """What ties this row to others, the most lasting first."""
         # One prompt over many start images is many sources; without an image, it is one.
         prompt = "" if self.image else self.prompt
         # A group is a label that a later table may add, so it names a source only where nothing else does.
-        ties = [(0, self.image), (1, prompt), (2, self.group), *((3, clip) for clip in self.clips)]
+        ties = [(0, self.image), (1, prompt), (2, self.group), *((3, clip) for clip in self.clips), (4, self.episode)]
         return [(rank, name) for rank, name in ties if name]
 
 
 def assign_splits(tables: Sequence[Sequence[Row]], test: float, validation: float) -> list[list[tuple[str, str]]]:
     """Each row's source and split. A split follows from its source's name, so new rows do not move old ones."""
     linked = DisjointSet(tie for table in tables for row in table for tie in row.ties())
-    for row in (row for table in tables for row in table):
-        for tie in row.ties()[1:]:
-            linked.merge(row.ties()[0], tie)
+    for first, *others in {tuple(row.ties()) for table in tables for row in table}:
+        for tie in others:
+            linked.merge(first, tie)
     names = {linked[min(subset)]: "{}:{}".format(*min(subset)) for subset in linked.subsets()}
     sources = [[names[linked[row.ties()[0]]] for row in table] for table in tables]
 

@@ -1,24 +1,30 @@
-"""Reads a table as people really save it, keeping the line that each row came from."""
+"""A table as people really save it, under our column names, with the line that each row came from."""
 
-import csv
 import difflib
 import io
 import os
 import re
 import unicodedata
-from collections.abc import Iterator, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
 import pandas as pd
 
+from anialign import workspace
+from anialign.dataset.label_studio import plain_answer, plain_path
+from anialign.dataset.readers import READERS, Grid, read_grid, read_text
 from anialign.dimensions import DIMENSIONS
 from anialign.errors import UserError
+from anialign.files import write_text
+from anialign.progress import say
+from anialign.settings import TablesSettings
 
 MEDIA_COLUMNS = ("clip", "left", "right", "image")
-KNOWN_COLUMNS = ("clip", "left", "right", "prompt", "image", "group", "generator", "rater", "split", *DIMENSIONS)
-DELIMITERS = ",;\t|"
-HEADER_WITHIN_LINES = 30
+ABOUT_A_CLIP = ("prompt", "image", "group", "episode", "action", "generator")
+KNOWN_COLUMNS = ("clip", "left", "right", *ABOUT_A_CLIP, "rater", "split", *DIMENSIONS)
+MOST_PROBLEMS_SHOWN = 200
+FORMULA_STARTS = ("=", "+", "-", "@")
 
 
 @dataclass(frozen=True, order=True)
@@ -26,9 +32,10 @@ class Problem:
     file: str
     line: int
     cause: str
+    unit: str = "line"
 
     def __str__(self) -> str:
-        return f"{self.file}, line {self.line}: {self.cause}"
+        return f"{self.file}, {self.unit} {self.line}: {self.cause}"
 
 
 @dataclass
@@ -39,114 +46,134 @@ class Table:
     rows: pd.DataFrame
     header_line: int
     columns: list[str]
+    unit: str = "line"
+    media: Path | None = None
+    """The folder that paths start from, where that is not the table's own."""
+    others: pd.DataFrame = field(default_factory=pd.DataFrame)
+    """The columns that mean nothing to us."""
     problems: list[Problem] = field(default_factory=list)
 
+    @classmethod
+    def of(cls, path: Path, records: Sequence[Mapping[str, str]], unit: str = "line") -> "Table":
+        names = list(dict.fromkeys(name for record in records for name in record))
+        cells = {line: [record.get(name, "") for name in names] for line, record in enumerate(records, 1)}
+        rows = _frame(names, cells)
+        return cls(path, rows, 1, names, unit, others=rows[[]])
+
     def locate(self, cell: str) -> Path:
-        """Paths are relative to the table, and may have been written on Windows."""
-        return Path(os.path.normpath(self.path.parent / cell.replace("\\", "/")))
+        """Paths may have been written on Windows."""
+        return Path(os.path.normpath(os.path.join(self.media or self.path.parent, cell.replace("\\", "/"))))  # noqa: PTH118
 
     def complain(self, line: int, cause: str) -> None:
-        self.problems.append(Problem(str(self.path), int(line), cause))
+        self.problems.append(Problem(str(self.path), int(line), cause, self.unit))
 
 
 def refuse_problems(*tables: Table | None) -> None:
     problems = sorted(problem for table in tables if table for problem in table.problems)
     if problems:
-        raise UserError("\n".join(map(str, problems)))
+        more = len(problems) - MOST_PROBLEMS_SHOWN
+        rest = [f"And {more} more. `anialign validate --json` lists them all."] if more > 0 else []
+        raise UserError("\n".join([*map(str, problems[:MOST_PROBLEMS_SHOWN]), *rest]))
 
 
-def read_table(path: Path, key_column: str) -> Table:
+def read_table(path: Path, key_column: str, settings: TablesSettings | None = None) -> Table:
     """The header is the first line that has `key_column`; a title may stand above it."""
-    return _parse(path, _read_text(path), key_column)
+    settings = settings or TablesSettings()
+    renamed = {_column_name(theirs): ours for theirs, ours in settings.columns.items()}
+
+    def named(header: Sequence[str]) -> list[str]:
+        return [renamed.get(name, name) for name in map(_column_name, header)]
+
+    grid = read_grid(path, lambda header: key_column in named(header))
+    if grid is None:
+        raise UserError(
+            f"{path}, line 1: no `{key_column}` column. The header must name one; or map yours to it with "
+            f"--set 'tables.columns={{YOURS: {key_column}}}'."
+        )
+    table = _table(path, grid, named(grid.header))
+    # The workspace's own tables always lead into `data/`.
+    table.media = Path(settings.media) if settings.media and path.parent != workspace.DATA else None
+    if "annotator" in map(_column_name, grid.header):
+        # Our own tasks lead into `data/` too, wherever their export has been saved.
+        if not table.media and workspace.is_workspace() and table.rows["clip"].str.startswith("/data/local").any():
+            table.media = workspace.DATA
+        _read_as_label_studio(table)
+    if key_column == "left":
+        words = {theirs.lower(): ours for theirs, ours in settings.votes.items()}
+        for name in DIMENSIONS:
+            table.rows[name] = [words.get(word, word) for word in map(str.lower, table.rows[name])]
+    return table
 
 
-def read_prompts(path: Path) -> Table:
+def read_prompts(path: Path, settings: TablesSettings | None = None) -> Table:
     """A table of `prompt` and `image`, or a text file of `prompt@@image` lines."""
-    text = _read_text(path)
+    try:
+        return read_table(path, "prompt", settings)
+    except UserError:
+        if path.suffix.lower() in READERS or not path.is_file() or "@@" not in (text := read_text(path)):
+            raise
     lines = {number: line.strip() for number, line in enumerate(io.StringIO(text, newline=None), 1) if line.strip()}
-    if not any("@@" in line for line in lines.values()) or _find_header(text, "prompt"):
-        return _parse(path, text, "prompt")
     cells = {
         number: [part.strip() for part in (line if "@@" in line else f"{line}@@").rsplit("@@", 1)]
         for number, line in lines.items()
     }
-    return _table(path, 1, ["prompt", "image"], cells)
+    return _table(path, Grid(["prompt", "image"], 1, cells.items()), ["prompt", "image"])
 
 
-def _read_text(path: Path) -> str:
-    try:
-        text = path.read_bytes().decode("utf-8-sig")
-    except OSError as error:
-        raise UserError(f"{path}: {error.strerror}.") from error
-    except UnicodeDecodeError as error:
-        line = error.object.count(b"\n", 0, error.start) + 1
-        raise UserError(f'{path}, line {line}: not UTF-8 text. Save the table as "CSV UTF-8".') from error
-    if "\0" in text:
-        raise UserError(f'{path}: not UTF-8 text. Save the table as "CSV UTF-8".')
-    return text
+def write_csv(path: Path, rows: pd.DataFrame) -> None:
+    """Opens in a spreadsheet as UTF-8, with no text taken for a formula. Reading strips the space that ensures that."""
+
+    def safe(cell: object) -> object:
+        return f" {cell}" if isinstance(cell, str) and cell.startswith(FORMULA_STARTS) else cell
+
+    text = rows.map(safe).to_csv(index=False, lineterminator="\n")
+    write_text(path, text if text.isascii() else f"\ufeff{text}")
 
 
-def _parse(path: Path, text: str, key_column: str) -> Table:
-    header = _find_header(text, key_column)
-    if header is None:
-        raise UserError(f"{path}, line 1: no `{key_column}` column. The header must name one.")
-    header_line, delimiter, names = header
+def _table(path: Path, grid: Grid, names: list[str]) -> Table:
+    if "rater" not in names:
+        names = ["rater" if name == "annotator" else name for name in names]
     for name in KNOWN_COLUMNS:
         if names.count(name) > 1:
-            raise UserError(f"{path}, line {header_line}: the header has `{name}` twice. Remove or rename one.")
-    cells, too_long = {}, []
-    for line, row in _records(path, text, delimiter, header_line):
-        repeats_header = [_column_name(cell) for cell in row] == names
+            raise UserError(f"{path}, line {grid.header_line}: the header has `{name}` twice. Remove or rename one.")
+    cells, too_long, header = {}, [], [cell.strip().lower() for cell in grid.header]
+    for line, row in grid.rows:
         if any(row[len(names) :]):
             too_long.append((line, len(row)))
-        elif any(row) and not repeats_header:
+        elif any(row) and (row[0].lower() != header[0] or [cell.lower() for cell in row] != header):
             cells[line] = (row + [""] * len(names))[: len(names)]
-    table = _table(path, header_line, names, cells)
+    table = Table(path, _frame(names, cells), grid.header_line, names, grid.unit)
+    unknown = [place for place, name in enumerate(names) if name and name not in KNOWN_COLUMNS]
+    others = {grid.header[place]: [row[place] for row in cells.values()] for place in unknown}
+    table.others = pd.DataFrame(others, index=table.rows.index, dtype=object)
     for line, count in too_long:
-        table.complain(line, f"{count} cells, but the header has {len(names)}. Quote text that holds {delimiter!r}.")
+        table.complain(line, f"{count} cells, but the header has {len(names)}. Quote text that holds the delimiter.")
     if not (cells or too_long):
-        table.complain(header_line, "there are no rows under the header.")
+        table.complain(grid.header_line, "there are no rows under the header.")
     absent = [name for name in KNOWN_COLUMNS if name not in names]
     for name in set(names) - set(KNOWN_COLUMNS):
         # A misspelt column would otherwise be ignored, with all that is in it.
-        for meant in difflib.get_close_matches(name, absent, 1, 0.85):
-            table.complain(header_line, f"unknown column `{name}`. Did you mean `{meant}`?")
+        for meant in difflib.get_close_matches(name, absent, 1, 0.86):
+            table.complain(grid.header_line, f"unknown column `{name}`. Did you mean `{meant}`?")
     return table
 
 
-def _find_header(text: str, key_column: str) -> tuple[int, str, list[str]] | None:
-    for number, line in zip(range(1, HEADER_WITHIN_LINES + 1), io.StringIO(text, newline=None), strict=False):
-        readings = {
-            delimiter: [_column_name(cell) for cell in next(csv.reader([line[:10_000]], delimiter=delimiter), [])]
-            for delimiter in DELIMITERS
-        }
-        fitting = [delimiter for delimiter, names in readings.items() if key_column in names]
-        if fitting:
-            delimiter = max(fitting, key=lambda delimiter: len(readings[delimiter]))
-            return number, delimiter, readings[delimiter]
-    return None
-
-
-def _records(path: Path, text: str, delimiter: str, header_line: int) -> Iterator[tuple[int, list[str]]]:
-    body = io.StringIO(text, newline=None).readlines()[header_line:]
-    # Strict, or one stray quote would swallow the rows after it.
-    reader = csv.reader(body, delimiter=delimiter, skipinitialspace=True, strict=True)
-    line = header_line + 1
-    try:
-        for row in reader:
-            yield line, [cell.strip() for cell in row]
-            line = header_line + reader.line_num + 1
-    except csv.Error as error:
-        raise UserError(f'{path}, line {line}: broken quoting ({error}). Write a " inside text as "".') from error
+def _read_as_label_studio(table: Table) -> None:
+    rows = table.rows
+    for columns, plain in ((MEDIA_COLUMNS, plain_path), (DIMENSIONS, plain_answer)):
+        for column in columns:
+            rows[column] = rows[column].map(plain).astype(object)
+    waiting = (rows[["rater", *DIMENSIONS]] == "").all(axis=1)
+    if waiting.any() and not waiting.all():
+        say(f"{table.path}: {waiting.sum()} tasks have no annotation, and are left out.")
+        table.rows = rows[~waiting].copy()
 
 
 def _column_name(cell: str) -> str:
     return re.sub(r"[\s_-]+", "_", unicodedata.normalize("NFKC", cell).strip().strip('"').lower())
 
 
-def _table(path: Path, header_line: int, names: Sequence[str], cells: dict[int, list[str]]) -> Table:
-    columns = {
-        name: [row[names.index(name)] if name in names else "" for row in cells.values()] for name in KNOWN_COLUMNS
-    }
-    rows = pd.DataFrame(columns, index=pd.Index(list(cells), name="line", dtype=int), dtype=object)
-    return Table(path, rows, header_line, list(names))
+def _frame(names: Sequence[str], cells: dict[int, list[str]]) -> pd.DataFrame:
+    given = dict(zip(names, zip(*cells.values(), strict=True), strict=False))
+    columns = {name: list(given.get(name, [""] * len(cells))) for name in KNOWN_COLUMNS}
+    return pd.DataFrame(columns, index=pd.Index(list(cells), name="line", dtype=int), dtype=object)

@@ -5,13 +5,14 @@ from typing import Any
 
 import numpy as np
 
+from anialign.images import read_image
 from anialign.models.evaluation.cases import Case
 from anialign.models.evaluation.catalogue import MEASURES
 from anialign.models.evaluation.measuring import Measured
 from anialign.models.parallel import side_by_side
 from anialign.report.pages import render
-from anialign.report.plots import interval_bars
-from anialign.report.previews import clip_preview, image_preview
+from anialign.report.plots import interval_bars, line_chart
+from anialign.report.previews import clip_preview, picture_preview
 from anialign.report.summary import FORMATS, MOST_REASONS, verdict
 
 # The clips are inside the page, so their number must not grow with the prompts.
@@ -33,6 +34,8 @@ def evaluation_page(
         row = {"name": name, "title": MEASURES[name].title, **found, "gains": gains}
         groups.setdefault(MEASURES[name].group, []).append(row | interval_bars(gains, MEASURES[name].tolerance))
     ranked = _ranked(measured, judged, evaluation["baseline"]) if cases else []
+    dimensions = reward["dimensions"] if reward else {}
+    curves = {name: own["learning_curve"] for name, own in dimensions.items() if own["learning_curve"]}
     return render(
         "evaluation.html",
         verdict=verdict(evaluation),
@@ -48,6 +51,7 @@ def evaluation_page(
         judged=judged,
         training=training,
         reward=reward,
+        learning_curves=line_chart(curves, "clips") if curves else None,
     )
 
 
@@ -76,6 +80,6 @@ def _row(case: Case, number: int, measured: Measured) -> dict[str, Any]:
     image = next(iter(takes.values())).image
     return {
         "prompt": case.prompt,
-        "image": image and image_preview(image),
+        "image": image and picture_preview(read_image(image)),
         "clips": [{"name": name, "reward": rewards[name], **clip_preview(take.clip)} for name, take in takes.items()],
     }

@@ -8,7 +8,6 @@ from typing import Any
 import cv2
 import numpy as np
 
-from anialign.images import read_image
 from anialign.video import Video, write_video
 
 LONGEST_SIDE, MOST_FRAMES = 384, 240
@@ -20,8 +19,8 @@ def picture_uri(picture: np.ndarray) -> str:
     return _uri("image/jpeg", cv2.imencode(".jpg", picture[..., ::-1])[1].tobytes())
 
 
-def image_preview(path: Path) -> str:
-    return picture_uri(_smaller(read_image(path)))
+def picture_preview(picture: np.ndarray) -> str:
+    return picture_uri(_smaller(picture))
 
 
 def clip_preview(path: Path) -> dict[str, Any]:

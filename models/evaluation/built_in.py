@@ -58,12 +58,14 @@ def is_moving(frames: list[np.ndarray], fps: float) -> bool:
 
 
 def diversity(clips: list[Path]) -> float:
-    """The mean difference, from 0 to 1, between small copies of clips that differ only in their seeds."""
+    """The mean difference between small copies of clips that differ only in their seeds, over their mean level."""
     glimpses = []
     for video in map(Video, clips):
         frames = video.frames(np.linspace(0, len(video) - 1, GLIMPSE_FRAMES).round().astype(int))
-        glimpses.append(np.stack([cv2.resize(f, (GLIMPSE_SIDE,) * 2, interpolation=cv2.INTER_AREA) for f in frames]))
-    return float(np.mean([np.abs(one - other.astype(float)).mean() for one, other in pairwise(glimpses)])) / 255
+        small = np.stack([cv2.resize(frame, (GLIMPSE_SIDE,) * 2, interpolation=cv2.INTER_AREA) for frame in frames])
+        # Each frame at one brightness, or flicker would pass for variety, and removing it for a loss.
+        glimpses.append(small / np.maximum(small.mean(axis=(1, 2, 3), keepdims=True), 16))
+    return float(np.mean([np.abs(one - other).mean() for one, other in pairwise(glimpses)]))
 
 
 class BuiltIn:

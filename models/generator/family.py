@@ -104,9 +104,9 @@ class Generator(ABC):
         latents, condition = self.begin(self._on_device(condition), streams)
         unwanted = condition | {"text": negative.to(condition["text"]).expand_as(condition["text"])}
         timesteps, advance = self.schedule(sampler, streams)
-        for timestep in timesteps:
+        for number, timestep in enumerate(timesteps):
             prediction = self.predict(latents, condition, timestep.expand(len(seeds)))
-            if sampler.guidance > 1:
+            if number < sampler.guided_steps:
                 unguided = self.predict(latents, unwanted, timestep.expand(len(seeds)))
                 prediction = unguided + _guidance(sampler, timestep.item()) * (prediction - unguided)
             latents = advance(prediction, timestep, latents)

@@ -23,6 +23,16 @@ class Sampler:
     negative_prompt: str = ""
     loras: tuple[Lora, ...] = ()
     fit: str = "bucket"
+    guided_share: float = 1
+    """Of the steps, counted from the first. The rest cost one pass, not two."""
+
+    @property
+    def guided_steps(self) -> int:
+        return round(self.guided_share * self.steps) if self.guidance > 1 else 0
+
+    @property
+    def passes(self) -> int:
+        return self.steps + self.guided_steps
 
 
 @dataclass(frozen=True)
@@ -34,6 +44,7 @@ class Tuning:
     pairs_per_step: int = 4
     rank: int = 64
     validations: int = 4
+    least_noise: float = 0
     targets: tuple[str, ...] = ("to_q", "to_k", "to_v", "to_out.0")
 
 

@@ -8,6 +8,9 @@ import numpy as np
 from anialign.models.comparison import Interval
 from anialign.models.reward.agreement import duels, over_sources, spearman, spearman_within
 from anialign.models.reward.feedback import Feedback
+from anialign.models.reward.fitting import fit_head
+from anialign.models.reward.head import Head
+from anialign.models.reward.head import scores as scores_of
 
 # A headline below this, or whose interval reaches a half, is near chance.
 NEAR_CHANCE = 0.55
@@ -48,6 +51,15 @@ def assess(
         "spearman_within_generator": correlation(scores, generators),
         "spearman_of_generator_alone": correlation(by_generator),
     }
+
+
+def learning_curve(training: Feedback, test: Feedback, mismatched: np.ndarray, head: Head | None) -> list[list[float]]:
+    """Rated clips, and the held-out pair accuracy that they buy: none, a quarter, half, and all (`head`)."""
+    sources = np.unique(training.source, return_inverse=True)[1]
+    parts = [training[sources % every == 0] for every in (4, 2)]
+    heads = [(0, None), *((len(part.source), fit_head(part, mismatched)) for part in parts), (len(sources), head)]
+    tallies = [(count, *duels(scores_of(each, test.evidence), test, test.source).sum(axis=0)) for count, each in heads]
+    return [[count, float(right / pairs)] for count, right, pairs in tallies if pairs]
 
 
 def warnings_about(dimensions: Mapping[str, Mapping[str, Any]]) -> list[str]:

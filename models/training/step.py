@@ -30,7 +30,7 @@ class Trainer:
     def step(self, pairs: Sequence[Pair], step: int) -> Metrics:
         rng = np.random.default_rng(derived_seed(self.seed, "noise", step))
         # A whole step trains one expert, so that the other can stay off the device.
-        spans = np.array(self.generator.spans, float)
+        spans = np.maximum(self.generator.spans, float(self.tuning.least_noise))
         expert = rng.choice(len(spans), p=np.diff(spans)[:, 0] / np.diff(spans).sum())
         draws = [(pair, Noised(pair.won, int(rng.integers(2**62)), rng.uniform(*spans[expert]))) for pair in pairs]
         vector = self.adapter.vectors[expert]

@@ -1,9 +1,7 @@
 import pytest
 
-from anialign.dataset.assembly import summarise, write_dataset
-from anialign.dataset.checks import check_prompts, check_ratings, check_votes
-from anialign.dataset.importing import copy_table
-from anialign.dataset.records import read_clips, read_split_prompts, read_votes
+from anialign.dataset.checks import checked_file
+from anialign.dataset.weaknesses import summarise
 from anialign.settings import Settings
 
 
@@ -48,56 +46,43 @@ def test_every_bad_rating_is_listed_with_its_line_and_cause(table):
         9: "not a number",
         10: "another prompt on line 4",
     }
-    assert_problems(check_ratings(path, [1, 5]), expected)
+    assert_problems(checked_file("ratings", path, Settings()), expected)
 
 
 def test_hundreds_of_bad_rows_are_all_listed(table):
     path = table("clip,rater,motion", *(f"a.mp4,{rater},9" for rater in range(300)))
-    assert [problem.line for problem in sorted(check_ratings(path, [1, 5]).problems)] == list(range(2, 302))
+    assert [problem.line for problem in sorted(checked_file("ratings", path, Settings()).problems)] == list(
+        range(2, 302)
+    )
 
 
 def test_an_empty_cell_is_not_a_zero_and_a_comma_is_a_decimal_point(table):
-    checked = check_ratings(table("clip;motion;appeal", "a.mp4;4,5;", "b.mp4;\uff11;5"), [1, 5])
+    checked = checked_file("ratings", table("clip;motion;appeal", "a.mp4;4,5;", "b.mp4;\uff11;5"), Settings())
     assert summarise(checked, [1, 5]) == {
         "clips": 2,
         "ratings": 2,
         "raters": 0,
         "groups": 0,
         "means": {"motion": 0.4375, "appeal": 1.0},
+        "alpha": {"motion": None, "appeal": None},
+        "by_rater": {},
+        "weaknesses": [],
         "problems": [],
     }
 
 
 def test_bad_prompts_are_listed(table):
     path = table("prompt,image", "runs,scene-1.png", "runs,scene-1.png", ",scene-1.png", "hops,a.mp4", "hops,")
-    assert_problems(check_prompts(path), {3: "same as line 2", 4: "prompt is empty", 5: "image", 6: "image is empty"})
+    assert_problems(
+        checked_file("prompts", path, Settings()),
+        {3: "same as line 2", 4: "prompt is empty", 5: "image", 6: "image is empty"},
+    )
 
 
 def test_bad_votes_are_listed(table):
     path = table(
         "left,right,rater,motion", "a.mp4,b.mp4,x,Left", "a.mp4,b.mp4,x,tie", "a.mp4,a.mp4,x,", "b.mp4,a.mp4,y,A"
     )
-    assert_problems(check_votes(path), {3: "on line 2 too", 4: "the same clip", 5: "motion is 'a'"})
-
-
-def test_votes_name_the_clips_that_they_were_about(table, tmp_path):
-    votes = check_votes(table("left,right,motion,appeal", "a.mp4,b.mp4,right,", "b.mp4,a.mp4,tie,left"))
-    write_dataset(tmp_path / "out", None, votes, None, Settings())
-    names = [clip.clip[-5] for clip in read_clips(tmp_path / "out")]
-    found = [(names[vote.left], names[vote.right], vote.outcome) for vote in read_votes(tmp_path / "out", "motion")]
-    assert found == [("a", "b", -1), ("b", "a", 0)]
-
-
-def test_a_table_of_clips_gives_each_prompt_once(table, tmp_path):
-    prompts = check_prompts(table("clip,prompt,image", "a.mp4,runs,scene-1.png", "b.mp4,runs,scene-1.png"))
-    write_dataset(tmp_path / "out", None, None, prompts, Settings())
-    assert [prompt.prompt for prompt in read_split_prompts(tmp_path / "out", "train")] == ["runs"]
-
-
-def test_a_copied_table_stands_without_its_original(table, tmp_path):
-    original = check_ratings(table("clip;image;motion", "a.mp4;scene-1.png;4,5", "b.mp4;;2"), [1, 5])
-    copy_table(original, tmp_path / "data" / "ratings.csv")
-    (tmp_path / "a.mp4").unlink()
-    copied = check_ratings(tmp_path / "data" / "ratings.csv", [1, 5])
-    columns = ["clip_digest", "image_digest", "motion_value"]
-    assert (copied.problems, copied.rows[columns].values.tolist()) == ([], original.rows[columns].values.tolist())
+    assert_problems(
+        checked_file("votes", path, Settings()), {3: "on line 2 too", 4: "the same clip", 5: "motion is 'a'"}
+    )

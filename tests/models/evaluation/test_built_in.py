@@ -53,11 +53,13 @@ def test_a_clip_moves_when_a_quarter_of_it_passes_6_pixels_in_256_at_8_frames_a_
     assert is_moving(panning(4, 3) + panning(4, 3)[-1:] * 6, 8)
 
 
-def test_diversity_is_the_mean_difference_between_seeds(tmp_path):
-    for level in (100, 151):
-        write_video(tmp_path / f"{level}.mp4", np.stack(greys(level, level)), 8)
-    assert diversity([tmp_path / "100.mp4", tmp_path / "151.mp4"]) == pytest.approx(0.2, abs=0.005)
-    assert diversity([tmp_path / "100.mp4"] * 2) == 0
+def test_diversity_is_the_mean_difference_between_seeds_and_flicker_adds_none(tmp_path):
+    flat, halves = np.stack(greys(100, 100)), np.stack(greys(80, 80))
+    halves[:, 32:] = 120
+    for name, frames in (("flat", flat), ("halves", halves), ("flickering", np.stack(greys(60, 150)))):
+        write_video(tmp_path / f"{name}.mp4", frames, 8)
+    assert diversity([tmp_path / "flat.mp4", tmp_path / "halves.mp4"]) == pytest.approx(0.2, abs=0.01)
+    assert diversity([tmp_path / "flat.mp4", tmp_path / "flickering.mp4"]) == pytest.approx(0, abs=0.01)
 
 
 def test_a_still_of_the_start_image_is_wholly_consistent_and_does_not_move(drawn, tmp_path):

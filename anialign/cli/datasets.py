@@ -1,0 +1,122 @@
+"""Commands that build a dataset, and collect people's judgements of it."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Argument, Option, Typer
+
+from anialign import workspace
+from anialign.cli.workspaces import Assignments, TableFile, add_to_workspace, checked_tables, settings_for
+from anialign.errors import UserError
+from anialign.files import refuse_full
+
+if TYPE_CHECKING:
+    from anialign.dataset.table import Table
+
+dataset = Typer(
+    help="Build a dataset: prompts from footage, clips to rate, ratings from elsewhere.", no_args_is_help=True
+)
+Generator = Annotated[str | None, Option(metavar="NAME", help="The name that the clips go under.")]
+
+
+@dataset.command()
+def cut(
+    folder: Annotated[Path, Argument(metavar="FOLDER")],
+    out: Annotated[Path, Argument(metavar="OUT")],
+    actions: Annotated[Path | None, Option(metavar="FILE", help="An action on each line, in place of ours.")] = None,
+    per_action: Annotated[int, Option(min=1, help="The most shots kept of one action.")] = 50,
+    captions: Annotated[Path | None, Option(metavar="FILE", help="A table of `prompt`, and `clip` or `image`.")] = None,
+    captioner: Annotated[
+        str | None, Option(metavar="MODEL", help="Hub id or folder of an image-to-text model.")
+    ] = None,
+) -> None:
+    """Cut footage into shots, or take start frames, and write OUT/prompts.csv for you to edit."""
+    refuse_full(out)
+    for file in filter(None, (actions, captions)):
+        if not file.is_file():
+            raise UserError(f"{file}: no such file.")
+    from anialign.tasks.footage import ACTIONS, Choices, make_prompts
+
+    errors = make_prompts(folder, out, Choices(actions or ACTIONS, per_action, captions, captioner))
+    print(out / "prompts.csv")
+    if errors:
+        raise UserError("\n".join(errors))
+
+
+@dataset.command()
+def add(
+    ratings: TableFile = None,
+    votes: TableFile = None,
+    prompts: TableFile = None,
+    clips: Annotated[
+        Path | None,
+        Option(metavar="FOLDER|FILE", help="Clips to rate. In a folder, each is named after its start image."),
+    ] = None,
+    generator: Generator = None,
+    assignments: Assignments = None,
+) -> None:
+    """In a workspace: add ratings, votes, prompts or clips. --set holds for this command only."""
+    from anialign.dataset.pool import clips_table
+
+    workspace.require_workspace()
+    settings = settings_for(Path(), assignments)
+    tables: dict[str, Table] = checked_tables({"ratings": ratings, "votes": votes, "prompts": prompts}, settings)
+    if clips:
+        tables["clips"] = clips_table(clips, generator, settings)
+    if not tables:
+        raise UserError("Name something to add: --ratings, --votes, --prompts or --clips.")
+    add_to_workspace(tables, settings)
+
+
+@dataset.command()
+def sample(
+    generator: Generator = None,
+    count: Annotated[int, Option(min=1, help="Clips for each prompt.")] = 2,
+    most: Annotated[int | None, Option(min=1, help="Sample only so many prompts.")] = None,
+    assignments: Assignments = None,
+) -> None:
+    """In a workspace: sample clips to rate. --set generator.model=… holds for this command only."""
+    from anialign.tasks.clips_to_rate import sampled_table
+
+    workspace.require_workspace()
+    settings = settings_for(Path(), assignments)
+    add_to_workspace({"clips": sampled_table(settings, generator, count, most)}, settings)
+
+
+@dataset.command("label-studio")
+def label_studio(out: Annotated[Path, Argument(metavar="OUT")]) -> None:
+    """In a workspace: write Label Studio's tasks and labelling config for the clips to rate."""
+    from anialign.dataset.label_studio import labelling_config, tasks
+    from anialign.dataset.pool import clips_to_rate
+    from anialign.files import write_json, write_text
+    from anialign.rating.rubric import read_rubric
+
+    workspace.require_workspace()
+    refuse_full(out)
+    settings = settings_for(Path(), None)
+    rows, (low, high) = clips_to_rate(settings), settings.ratings.scale
+    if low != 1 or not high.is_integer():
+        raise UserError(f"Label Studio's stars count from 1, but ratings.scale is {low:g}–{high:g}.")
+    questions = {name: " ".join(texts["en"].values()) for name, texts in read_rubric().items()}
+    write_json(out / "tasks.json", tasks(rows))
+    write_text(out / "config.xml", labelling_config(questions, int(high), all(row["image"] for row in rows)))
+    print(f"{out}: {len(rows)} tasks. Label Studio's document root must be {workspace.DATA.resolve()}.")
+
+
+def rate(
+    host: Annotated[str, Option(help="Any other than loopback makes the page ask for a token.")] = "127.0.0.1",
+    port: Annotated[int, Option(min=1, max=65535)] = 8800,
+    variants: Annotated[tuple[str, str], Option(help="The two that Compare sets against each other.")] = (
+        "baseline",
+        "gapo",
+    ),
+    pairs: Annotated[int, Option(min=1, help="The most pairs in Compare.")] = 500,
+    votes: Annotated[int, Option(min=1, help="Votes wanted on each of them.")] = 3,
+    simulated: Annotated[bool, Option("--simulated", help="Mark every answer as no person's.")] = False,
+) -> None:
+    """In a workspace: rate clips, pick among candidates, or vote in the blind study, in a browser."""
+    from anialign.rating.modes import Study
+    from anialign.rating.server import serve
+
+    workspace.require_workspace()
+    serve(settings_for(Path(), None), Study(variants, pairs, votes), host, port, simulated)

@@ -1,0 +1,56 @@
+"""Cuts footage into shots, and says which of them are no use as a start."""
+
+from dataclasses import dataclass
+from itertools import pairwise
+from pathlib import Path
+
+import cv2
+import numpy as np
+from scenedetect import AdaptiveDetector, FrameTimecode
+
+from anialign.video import Video
+
+SHORTEST_SECONDS = 0.5
+LONGEST_HOLD = 6
+# In levels out of 255.
+BLACK, MOVED = 20, 12
+
+
+@dataclass(frozen=True)
+class Shot:
+    file: Path
+    frames: range
+    fps: float
+    fault: str | None
+
+
+def cut(file: Path) -> list[Shot]:
+    video = Video(file, most_seconds=None)
+    detector = AdaptiveDetector(min_scene_len=max(round(SHORTEST_SECONDS * video.fps), 2))
+    size = 256, max(round(256 * video.height / video.width), 1)
+    cuts, brightness, change, before = [0], [], [], None
+    for number, frame in enumerate(video.frames()):
+        small = cv2.resize(frame, size, interpolation=cv2.INTER_AREA)
+        coarse = cv2.resize(small, (64, 36), interpolation=cv2.INTER_AREA)
+        brightness.append(np.quantile(coarse.max(axis=2), 0.99))
+        # Against the last frame that differed, so that a slow movement adds up.
+        change.append(before is None or (cv2.absdiff(coarse, before).max(axis=2) > MOVED).sum() > 2)
+        before = coarse if change[-1] else before
+        # Beside held frames, every new drawing of a shot on threes would stand out as a cut does.
+        if change[-1] or not any(change[-LONGEST_HOLD:]):
+            found = detector.process_frame(FrameTimecode(number, video.fps), cv2.cvtColor(small, cv2.COLOR_RGB2BGR))
+            cuts += [each.frame_num for each in found]
+
+    def shot(first: int, end: int) -> Shot:
+        # A fade from black would give a black start frame.
+        start = next((number for number in range(first, end) if brightness[number] > BLACK), end)
+        fault = None
+        if end - start < (end - first) / 2:
+            fault = "black"
+        elif end - start < max(SHORTEST_SECONDS * video.fps, 2):
+            fault = "too short"
+        elif not any(change[start + 1 : end]):
+            fault = "still"
+        return Shot(file, range(first if fault else start, end), video.fps, fault)
+
+    return [shot(*bounds) for bounds in pairwise([*cuts, len(video)])]

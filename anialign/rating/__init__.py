@@ -1,0 +1,1 @@
+"""The page on which people rate clips, pick among candidates, and vote in the blind study."""

@@ -1,0 +1,147 @@
+"""The three things that a rater can be asked: the items of each, their order, and what an answer means."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from anialign import workspace
+from anialign.cache import remembered_digest
+from anialign.dataset.importing import copy_in
+from anialign.dataset.pool import clips_to_rate
+from anialign.dataset.records import VOTES
+from anialign.dataset.table import Table, read_table
+from anialign.dimensions import DIMENSIONS
+from anialign.errors import UserError
+from anialign.files import digest, read_json
+from anialign.formats import read_manifest
+from anialign.rating.doubt import Doubt
+from anialign.settings import Settings
+
+# Of each so many clips that a rater sees, one has been rated by another.
+REPEAT_EVERY = 5
+MOST_RATERS_OF_A_CLIP = 3
+
+
+@dataclass(frozen=True)
+class Study:
+    variants: tuple[str, str]
+    pairs: int
+    votes: int
+
+
+@dataclass(frozen=True)
+class Item:
+    prompt: str
+    image: Path | None
+    clips: list[Path]
+    about: Mapping[str, str] = field(default_factory=dict)
+    raters: frozenset[str] = frozenset()
+    """Those who judged it elsewhere."""
+
+
+class Mode(ABC):
+    wanted: int
+    """Answers on one item, after which it is no longer offered."""
+
+    def __init__(self, items: Mapping[str, Item]) -> None:
+        self.items = dict(sorted(items.items()))
+
+    def urgency(self, counts: np.ndarray, done_by_rater: int) -> np.ndarray:
+        """For each item, given how many have answered it or have it on screen. The highest is offered."""
+        return -counts
+
+    def learn(self, rows: Sequence[int]) -> None:  # noqa: B027
+        """These items have had their first answer."""
+
+    @abstractmethod
+    def meaning(self, item: Item, shown: Sequence[Path], given: Mapping[str, Any]) -> dict[str, Any]:
+        """What is stored. Raises ValueError, KeyError or IndexError for what the page would never send."""
+
+
+class Rate(Mode):
+    wanted = MOST_RATERS_OF_A_CLIP
+
+    def __init__(self, settings: Settings) -> None:
+        home = Table.of(workspace.CLIPS, [])
+        raters: dict[Path, set[str]] = {}
+        if workspace.RATINGS.exists():
+            for row in read_table(workspace.RATINGS, "clip", settings.tables).rows.itertuples():
+                raters.setdefault(home.locate(row.clip), set()).add(row.rater)
+        items = {}
+        for row in clips_to_rate(settings):
+            clip, image = home.locate(row["clip"]), home.locate(row["image"]) if row["image"] else None
+            items[digest(clip.as_posix())] = Item(row["prompt"], image, [clip], row, frozenset(raters.get(clip, ())))
+        super().__init__(items)
+        self.doubt = Doubt([item.clips[0] for item in self.items.values()])
+
+    def urgency(self, counts: np.ndarray, done_by_rater: int) -> np.ndarray:
+        # Scaled to below 1, so that it orders only the clips with one count.
+        doubt = 0.9 - 0.9 / (1 + np.maximum(self.doubt.values, 0))
+        repeats = done_by_rater % REPEAT_EVERY == REPEAT_EVERY - 1
+        return doubt + (np.where(counts > 0, counts, 0) if repeats else -counts)
+
+    def learn(self, rows: Sequence[int]) -> None:
+        self.doubt.learn(rows)
+
+    def meaning(self, item: Item, shown: Sequence[Path], given: Mapping[str, Any]) -> dict[str, Any]:
+        scores = {name: float(value) for name, value in given.items()}
+        if not all(name in DIMENSIONS and 0 <= value <= 1 for name, value in scores.items()):
+            raise ValueError("a score is off the scale")
+        return {"about": dict(item.about), "scores": scores}
+
+
+class Pick(Mode):
+    wanted = 1
+
+    def __init__(self) -> None:
+        folder, items = workspace.CANDIDATES, {}
+        for group in read_manifest(folder, "candidates")["groups"] if folder.exists() else []:
+            # The store outlives a rerun of the stage, which deletes its output.
+            home = workspace.SAMPLES if (workspace.SAMPLES / group["candidates"][0]["clip"]).exists() else folder
+            names = [each["clip"] for each in group["candidates"]]
+            items[digest(names)] = Item(
+                group["prompt"], home / group["candidates"][0]["image"], [home / n for n in names]
+            )
+        super().__init__(items)
+
+    def meaning(self, item: Item, shown: Sequence[Path], given: Mapping[str, Any]) -> dict[str, Any]:
+        best, worst = shown[given["best"]], shown[given["worst"]]
+        if best == worst or item.image is None:
+            raise ValueError("the best clip cannot be the worst")
+        files = {"left": best, "right": worst, "image": item.image}
+        contents = {name: remembered_digest(path) for name, path in files.items()}
+        copies = {name: copy_in(path, contents[name] + path.suffix) for name, path in files.items()}
+        about = {**copies, "prompt": item.prompt, "generator": "candidates", "split": "train"}
+        return {"about": about, "duel": {"left": contents["left"], "right": contents["right"], "outcome": 1}}
+
+
+class Compare(Mode):
+    def __init__(self, study: Study) -> None:
+        self.wanted, cases, items = (
+            study.votes,
+            read_json(workspace.TEST_CLIPS) if workspace.TEST_CLIPS.exists() else [],
+            {},
+        )
+        for name in study.variants:
+            if cases and name not in cases[0]["clips"]:
+                raise UserError(f"--variants: the evaluation has no {name}, only {', '.join(cases[0]['clips'])}.")
+        # Every prompt once before any twice, since the intervals are over prompts.
+        takes = sorted(
+            (seed, number, pair)
+            for number, case in enumerate(cases)
+            for seed, pair in enumerate(zip(*(case["clips"][name] for name in study.variants), strict=True))
+        )
+        for _, number, pair in takes:
+            clips = [Path(clip) for clip in pair]
+            if len(items) < study.pairs and all(clip.exists() for clip in clips):
+                key = digest(sorted(map(remembered_digest, clips)))
+                items[key] = Item(cases[number]["prompt"], Path(cases[number]["image"]), clips)
+        super().__init__(items)
+
+    def meaning(self, item: Item, shown: Sequence[Path], given: Mapping[str, Any]) -> dict[str, Any]:
+        left, right = map(remembered_digest, shown)
+        return {"duel": {"left": left, "right": right, "outcome": VOTES[given["vote"]]}}

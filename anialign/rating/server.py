@@ -1,0 +1,163 @@
+"""The web server. It sends the page, and the media of the items that it hands out; no address names a file."""
+
+import ipaddress
+import os
+import secrets
+import socket
+from collections.abc import Awaitable, Callable
+from pathlib import Path
+from threading import Lock
+from typing import Annotated, Any, Literal
+
+import numpy as np
+import uvicorn
+from fastapi import FastAPI, HTTPException, Request, Response
+from fastapi.responses import HTMLResponse, PlainTextResponse
+from pydantic import BaseModel, StringConstraints
+
+from anialign import workspace
+from anialign.dataset.answers import Answer, AnswerLog
+from anialign.errors import BadMedia, UserError
+from anialign.files import digest, write_text
+from anialign.rating.desk import Desk, Rater
+from anialign.rating.display import playable, viewable
+from anialign.rating.modes import Compare, Pick, Rate, Study
+from anialign.rating.rubric import read_rubric
+from anialign.report.pages import render
+from anialign.settings import Settings
+from anialign.video import Video
+
+SECRET = workspace.WORK / "rating-secret"
+LOOPBACK_NAMES = ("127.0.0.1", "localhost", "::1")
+
+
+class Visit(BaseModel):
+    mode: Literal["rate", "pick", "compare"]
+    rater: Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=80)]
+    automated: bool = True
+    """Only a page in a browser that no program drives says False."""
+    on_screen: list[str] = []
+    item: str = ""
+    given: dict[str, Any] = {}
+
+
+class Room:
+    """Everything behind the page. One lock orders the raters' requests; each takes a millisecond or two."""
+
+    def __init__(self, settings: Settings, study: Study, simulated: bool, secret: str) -> None:
+        self.log, self.simulated, self.secret = AnswerLog(workspace.ANSWER_LOG, workspace.ANSWERS), simulated, secret
+        answers, modes = self.log.synchronised(), {"rate": Rate(settings), "pick": Pick(), "compare": Compare(study)}
+        self.desks = {name: Desk(mode, (each for each in answers if each.mode == name)) for name, mode in modes.items()}
+        if not any(desk.keys for desk in self.desks.values()):
+            raise UserError("There is nothing to rate yet. Add clips with `anialign dataset add --clips` or `sample`.")
+        self.media: dict[str, tuple[Callable[[Path], bytes], Path]] = {}
+        self.lock = Lock()
+
+    def next(self, visit: Visit) -> dict[str, Any]:
+        with self.lock:
+            key = self.desks[visit.mode].offer(self._rater(visit), visit.on_screen)
+        return self._task(visit, key)
+
+    def answer(self, visit: Visit) -> dict[str, int]:
+        desk, rater = self.desks[visit.mode], self._rater(visit)
+        try:
+            item, shown = desk.mode.items[visit.item], desk.shown(rater, visit.item, self.secret)
+            content = desk.mode.meaning(item, shown, visit.given) if visit.given else {}
+        except (ValueError, KeyError, IndexError, TypeError) as error:
+            raise HTTPException(422, f"That is no answer to this item ({error}).") from error
+        return self._store(visit, visit.item, content)
+
+    def undo(self, visit: Visit) -> dict[str, Any]:
+        key = next(reversed(self.desks[visit.mode].answered[self._rater(visit)]), None)
+        if key:
+            self._store(visit, key, None)
+        return self._task(visit, key)
+
+    def file(self, name: str) -> Response:
+        """With no date or tag in the headers, which would tell an old clip from a new one."""
+        if name not in self.media:
+            raise HTTPException(404)
+        convert, path = self.media[name]
+        return Response(convert(path), media_type="video/mp4" if convert is playable else "image/jpeg")
+
+    def _store(self, visit: Visit, key: str, content: dict[str, Any] | None) -> dict[str, int]:
+        rater, desk = self._rater(visit), self.desks[visit.mode]
+        with self.lock:
+            self.log.add([answer := Answer(visit.mode, rater[0], key, content, rater[1])])
+            desk.note(answer)
+            return desk.progress(rater)
+
+    def _task(self, visit: Visit, key: str | None) -> dict[str, Any]:
+        desk, rater = self.desks[visit.mode], self._rater(visit)
+        if key is None:
+            return {"progress": desk.progress(rater)}
+
+        def address(convert: Callable[[Path], bytes], path: Path) -> str:
+            self.media[name := digest(self.secret, rater[0], key, str(path))] = convert, path
+            return f"media/{name}"
+
+        item, shown = desk.mode.items[key], desk.shown(rater, key, self.secret)
+        try:
+            clips = [{"url": address(playable, clip), "fps": Video(clip).fps} for clip in shown]
+        except BadMedia:
+            clips = []
+        image = item.image and address(viewable, item.image)
+        return {"item": key, "prompt": item.prompt, "image": image, "clips": clips, "progress": desk.progress(rater)}
+
+    def _rater(self, visit: Visit) -> Rater:
+        return visit.rater, self.simulated or visit.automated
+
+
+def serve(settings: Settings, study: Study, host: str, port: int, simulated: bool) -> None:
+    try:
+        listener = socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
+    except OSError as error:
+        raise UserError(
+            f"{host}:{port} cannot be used ({os.strerror(error.errno or 0)}). Set another with --port."
+        ) from error
+    if not SECRET.exists():
+        write_text(SECRET, secrets.token_hex(16))
+        SECRET.chmod(0o600)
+    room = Room(settings, study, simulated, SECRET.read_text())
+    token = None if ipaddress.ip_address(listener.getsockname()[0]).is_loopback else digest(room.secret, "token")
+    app = application(room, settings, token)
+    shown = socket.gethostname() if host in ("0.0.0.0", "::") else f"[{host}]" if ":" in host else host
+    print(f"http://{shown}:{port}/" + (f"?token={token}" if token else ""), flush=True)
+    try:
+        uvicorn.Server(uvicorn.Config(app, log_level="warning")).run([listener])
+    except KeyboardInterrupt:
+        pass
+    finally:
+        room.log.synchronised()
+
+
+def application(room: Room, settings: Settings, token: str | None) -> FastAPI:
+    app, (low, high) = FastAPI(openapi_url=None), settings.ratings.scale
+    steps = int(high - low) + 1 if (high - low).is_integer() and 1 < high - low < 10 else 5
+    setup = {
+        "modes": [name for name, desk in room.desks.items() if desk.keys],
+        "rubric": list(read_rubric().items()),
+        "steps": [f"{value:g}" for value in np.linspace(low, high, steps)],
+    }
+    page = render("rating.html", setup=setup, also_from=Path(__file__).parent)
+
+    @app.middleware("http")
+    async def admit(request: Request, call_next: Callable[[Request], Awaitable[Response]]) -> Response:
+        if token is None:
+            # Any site can point a name of its own at this machine, and would then count as the page's origin.
+            admitted = request.url.hostname in LOOPBACK_NAMES
+        else:
+            offered = request.query_params.get("token") or request.cookies.get("token", "")
+            admitted = secrets.compare_digest(offered.encode(), token.encode())
+        if not admitted or (request.method == "POST" and request.headers.get("content-type") != "application/json"):
+            return PlainTextResponse("Open the address that `anialign rate` printed.", 403)
+        response = await call_next(request)
+        if token:
+            response.set_cookie("token", token, httponly=True, samesite="strict")
+        return response
+
+    app.get("/")(lambda: HTMLResponse(page))
+    app.get("/media/{name}")(room.file)
+    for action in (room.next, room.answer, room.undo):
+        app.post(f"/api/{action.__name__}")(action)
+    return app

@@ -1,0 +1,139 @@
+"""`anialign dataset cut`: from a folder of footage or start frames to a prompts table that a person can edit."""
+
+import random
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import cv2
+import numpy as np
+import pandas as pd
+
+from anialign.dataset.duplicates import frames_signature, near_duplicates
+from anialign.dataset.readers import read_text
+from anialign.dataset.shots import Shot, cut
+from anialign.dataset.table import read_table, refuse_problems, write_csv
+from anialign.errors import BadMedia, UserError
+from anialign.files import written_whole
+from anialign.images import IMAGE_SUFFIXES, read_image
+from anialign.models.labelling import ActionLabeller, Captioner
+from anialign.models.parallel import side_by_side
+from anialign.models.reward.presets import PRESETS
+from anialign.progress import say, track
+from anialign.video import SUFFIXES, Video, write_video
+from anialign.workspace import PACKAGE
+
+ACTIONS = PACKAGE / "dataset" / "actions.txt"
+KEY_FRAMES, LONGEST_SECONDS = 8, 10
+# With fewer films than this, each film as one source would leave a split nearly empty. Parts of films serve then.
+FEWEST_EPISODES, PART_SECONDS = 10, 120
+
+
+@dataclass(frozen=True)
+class Choices:
+    actions: Path = ACTIONS
+    per_action: int = 50
+    captions: Path | None = None
+    captioner: str | None = None
+
+
+def make_prompts(folder: Path, out: Path, choices: Choices) -> list[str]:
+    """Returns what was wrong with the files that could not be read."""
+    files = sorted(path for path in folder.rglob("[!.]*") if path.suffix.lower() in SUFFIXES + IMAGE_SUFFIXES)
+    if not files:
+        raise UserError(f"{folder}: there is no footage and no picture in it.")
+    actions = [line.strip() for line in read_text(choices.actions).splitlines() if line.strip()]
+    captions, captioner = _captions(choices.captions), Captioner(choices.captioner) if choices.captioner else None
+    labeller = ActionLabeller(actions, PRESETS["standard"], any(path.suffix.lower() in SUFFIXES for path in files))
+    errors: list[str] = []
+
+    def look_at(file: Path) -> list[tuple[Shot, np.ndarray | None, str]]:
+        try:
+            video = None if file.suffix.lower() in IMAGE_SUFFIXES else Video(file, most_seconds=None)
+            shots = cut(file) if video else [Shot(file, range(1), 1, "black" if read_image(file).max() < 20 else None)]
+            keys = ((shot, None if shot.fault else _key_frames(shot, video)) for shot in shots)
+            return [(shot, own and _signature(own), labeller(own) if own else "") for shot, own in keys]  # type: ignore[misc]
+        except BadMedia as error:
+            errors.append(str(error))
+            return []
+
+    seen = [each for found in side_by_side(look_at, files, "cutting and labelling") for each in found]
+    shots, labels = [shot for shot, _, _ in seen], [label for _, _, label in seen]
+    usable = [number for number, shot in enumerate(shots) if not shot.fault]
+    for later, _ in near_duplicates([seen[number][1] for number in usable], usable):  # type: ignore[misc]
+        shots[usable[later]] = replace(shots[usable[later]], fault="near-duplicate")
+    for number in _surplus([n for n in usable if not shots[n].fault], labels, choices.per_action):
+        shots[number] = replace(shots[number], fault=f"{labels[number]} has enough shots")
+
+    with written_whole(out) as partial:
+        (partial / "images").mkdir(parents=True)
+        rows, films, single = (
+            [],
+            len({shot.file for shot in shots}),
+            pd.Series([shot.file for shot in shots]).value_counts() == 1,
+        )
+        for number in track([n for n in usable if not shots[n].fault], "writing shots"):
+            shot, film = shots[number], shots[number].file.relative_to(folder).as_posix()
+            row = _written(shot, partial, f"{shot.file.stem[:60]}-{number:05}")
+            sidecar, start = shot.file.with_suffix(".txt"), shot.frames[0] / shot.fps
+            own = captions.get(shot.file.name) or (read_text(sidecar).strip() if sidecar.is_file() else "")
+            if own and single[shot.file]:
+                prompt, origin = own, "yours"
+            elif captioner:
+                video = Video(shot.file, most_seconds=None) if "clip" in row else None
+                prompt, origin = captioner(_key_frames(shot, video)), "model-labelled caption"
+            else:
+                prompt, origin = f"A character is {labels[number]}.", "model-labelled action"
+            episode = film if films >= FEWEST_EPISODES else f"{film}, part {int(start // PART_SECONDS) + 1}"
+            about = {
+                "action": labels[number],
+                "episode": episode,
+                "prompt_from": origin,
+                "action_from": "model-labelled",
+            }
+            rows.append({"prompt": prompt, **row, **about, "first_frame": shot.frames[0]})
+        write_csv(partial / "prompts.csv", pd.DataFrame(rows))
+        dropped = [
+            (s.file.relative_to(folder).as_posix(), s.frames.start, len(s.frames), s.fault) for s in shots if s.fault
+        ]
+        write_csv(partial / "dropped.csv", pd.DataFrame(dropped, columns=["file", "first_frame", "frames", "why"]))
+    say(f"{len(rows)} prompts over {len({row['action'] for row in rows})} actions; {len(dropped)} shots dropped.")
+    return sorted(errors)
+
+
+def _captions(path: Path | None) -> dict[str, str]:
+    if path is None:
+        return {}
+    table = read_table(path, "prompt")
+    refuse_problems(table)
+    return {table.locate(row.clip or row.image).name: row.prompt for row in table.rows.itertuples()}
+
+
+def _key_frames(shot: Shot, video: Video | None) -> list[np.ndarray]:
+    if video is None:
+        return [read_image(shot.file)]
+    return list(video.frames(np.linspace(shot.frames[0], shot.frames[-1], KEY_FRAMES).round().astype(int)))
+
+
+def _signature(keys: Sequence[np.ndarray]) -> np.ndarray:
+    """Of the start frame, which is all that a generator is given."""
+    return frames_signature(keys[:1], 14)
+
+
+def _surplus(numbers: list[int], labels: Sequence[str], most: int) -> list[int]:
+    """Drawn at random, so that what is kept comes from all the footage."""
+    by_action: dict[str, list[int]] = {}
+    for number in random.Random(0).sample(numbers, len(numbers)):
+        by_action.setdefault(labels[number], []).append(number)
+    return [number for own in by_action.values() for number in own[most:]]
+
+
+def _written(shot: Shot, out: Path, name: str) -> dict[str, str]:
+    row, video = {"image": f"images/{name}.png"}, Video(shot.file, most_seconds=None) if len(shot.frames) > 1 else None
+    start = next(video.frames(shot.frames[:1])) if video else read_image(shot.file)
+    (out / row["image"]).write_bytes(cv2.imencode(".png", start[..., ::-1])[1].tobytes())
+    if video:
+        row["clip"] = f"shots/{name}.mp4"
+        frames = video.frames(shot.frames[: round(LONGEST_SECONDS * shot.fps)])
+        write_video(out / row["clip"], frames, shot.fps, crf=16, preset="veryfast")
+    return row

@@ -1,0 +1,66 @@
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from anialign import workspace
+from anialign.dataset.answers import Answer, AnswerLog, standing_answers
+from anialign.dataset.collection import Collection
+from anialign.errors import UserError
+from anialign.rating import doubt
+from anialign.rating.desk import Desk
+from anialign.rating.modes import Rate
+from anialign.settings import Settings
+
+
+@pytest.fixture(autouse=True)
+def in_a_workspace(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    workspace.DATA.mkdir()
+
+
+def rate(desk, name, count):
+    for _ in range(count):
+        key = desk.offer((name, False), [])
+        desk.note(Answer("rate", name, key, {"scores": {}}, False))
+        yield int(Path(desk.mode.items[key].about["clip"]).stem)
+
+
+def test_unlike_clips_come_first_and_every_fifth_is_another_raters(monkeypatch):
+    workspace.CLIPS.write_text("clip\n" + "".join(f"{number}.mp4\n" for number in range(40)))
+    # Four kinds of clip, ten of each.
+    monkeypatch.setattr(
+        doubt, "_features", lambda clips: np.eye(doubt.DIRECTIONS)[[int(clip.stem) % 4 for clip in clips]]
+    )
+    desk = Desk(Rate(Settings()), [])
+    first, second = list(rate(desk, "aki", 8)), list(rate(desk, "ben", 10))
+    assert sorted(number % 4 for number in first[:4]) == sorted(number % 4 for number in first[4:]) == [0, 1, 2, 3]
+    assert [place for place, number in enumerate(second) if number in first] == [4, 9]
+
+
+def test_a_fresh_database_and_an_old_copy_lose_nothing_to_each_other():
+    AnswerLog(Path("old.db"), workspace.ANSWERS).add(
+        [Answer("rate", "aki", item, {"scores": {}}, False) for item in "ab"]
+    )
+    AnswerLog(Path("old.db"), workspace.ANSWERS).synchronised()
+    fresh = AnswerLog(Path("new.db"), workspace.ANSWERS)
+    fresh.add([Answer("rate", "aki", "b", None, False), Answer("rate", "ben", "c", {"scores": {}}, False)])
+    assert len(fresh.synchronised()) == 4
+    assert [answer.item for answer in standing_answers(workspace.ANSWERS)] == ["a", "c"]
+    workspace.ANSWERS.write_text('{"format": 99}\n')
+    with pytest.raises(UserError, match="answers format 99 is newer"):
+        fresh.synchronised()
+
+
+def test_simulated_answers_never_mix_with_peoples(drawn):
+    def answer(rater, simulated):
+        return Answer("rate", rater, "a", {"about": {"clip": "a.mp4"}, "scores": {"motion": 0.5}}, simulated)
+
+    drawn(name="data/a.mp4")
+    log, found = AnswerLog(workspace.ANSWER_LOG, workspace.ANSWERS), []
+    for each in (answer("script", True), answer("aki", False)):
+        log.add([each])
+        log.synchronised()
+        collection = Collection.of_workspace(Settings())
+        found.append((collection.rows("ratings")[["rater", "motion_value"]].values.tolist(), collection.simulated))
+    assert found == [([["script", 3]], True), ([["aki", 3]], False)]

@@ -1,0 +1,64 @@
+import shutil
+
+import cv2
+import numpy as np
+import pandas as pd
+import torch
+from transformers import BertTokenizer, BlipConfig, BlipForConditionalGeneration, BlipImageProcessor, BlipProcessor
+
+from anialign.dataset.checks import checked_file
+from anialign.settings import Settings
+from anialign.tasks.footage import ACTIONS, Choices, make_prompts
+from anialign.video import Video, write_video
+
+
+def test_a_film_joined_from_real_clips_is_cut_back_into_its_shots(real_data, tmp_path):
+    clips = sorted((real_data / "anisora/clips").glob("*.mp4"))
+    shots = [
+        [cv2.resize(frame, (480, 270), interpolation=cv2.INTER_AREA) for frame in Video(clip).frames()]
+        for clip in clips
+    ]
+    extras = {"black": [np.zeros_like(shots[0][0])] * 24, "still": [shots[3][9][::-1]] * 24, "near-duplicate": shots[2]}
+    (tmp_path / "in").mkdir()
+    write_video(
+        tmp_path / "in/film.mp4", (frame for shot in [*shots, *extras.values()] for frame in shot), 24, 23, "ultrafast"
+    )
+    (tmp_path / "actions.txt").write_text("talking\nfighting with a sword\ndriving a car\n")
+    assert make_prompts(tmp_path / "in", tmp_path / "out", Choices(tmp_path / "actions.txt")) == []
+
+    prompts, dropped = (pd.read_csv(tmp_path / f"out/{name}.csv") for name in ("prompts", "dropped"))
+    assert prompts["first_frame"].tolist() == np.cumsum([0, *map(len, shots[:-1])]).tolist()
+    assert dropped["why"].tolist() == list(extras)
+    actions = dict(zip((clip.stem for clip in clips), prompts["action"], strict=True))
+    assert (actions["fencing"], actions["showcase_225"]) == ("fighting with a sword", "driving a car")
+    assert set(prompts["action_from"]) == {"model-labelled"}
+    assert checked_file("prompts", tmp_path / "out/prompts.csv", Settings()).problems == []
+
+
+def test_start_frames_get_the_users_captions_or_a_models_and_are_balanced(drawn, tmp_path):
+    torch.manual_seed(0)
+    small = {"hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2}
+    text = {**small, "encoder_hidden_size": 16, "vocab_size": 50, "bos_token_id": 2, "sep_token_id": 3}
+    words = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *(f"word{number}" for number in range(45))]
+    BlipForConditionalGeneration(
+        BlipConfig(text_config=text, vision_config={**small, "image_size": 32})
+    ).save_pretrained(tmp_path / "blip")
+    tokenizer = BertTokenizer({word: number for number, word in enumerate(words)})
+    BlipProcessor(BlipImageProcessor(size={"height": 32, "width": 32}), tokenizer).save_pretrained(tmp_path / "blip")
+    (tmp_path / "in").mkdir()
+    for number in range(3):
+        shutil.copy(drawn(number)[2], tmp_path / "in")
+    (tmp_path / "in/broken.png").write_text("no picture")
+    (tmp_path / "in/scene-0.txt").write_text("彼女は手を振る")
+    (tmp_path / "captions.csv").write_text("image,prompt\nframes\\scene-1.png,he jumps\n")
+    (tmp_path / "one.txt").write_text("waving")
+
+    choices = Choices(tmp_path / "one.txt", 3, tmp_path / "captions.csv", str(tmp_path / "blip"))
+    assert "broken.png: not an image" in make_prompts(tmp_path / "in", tmp_path / "out", choices)[0]
+    prompts = pd.read_csv(tmp_path / "out/prompts.csv")
+    assert prompts["prompt"][:2].tolist() == ["彼女は手を振る", "he jumps"]
+    assert (prompts["prompt"][2][:4], prompts["prompt_from"][2]) == ("word", "model-labelled caption")
+
+    make_prompts(tmp_path / "in", tmp_path / "fewer", Choices(tmp_path / "one.txt", 2))
+    assert pd.read_csv(tmp_path / "fewer/dropped.csv")["why"].tolist() == ["waving has enough shots"]
+    assert len(set(ACTIONS.read_text().splitlines())) > 100
