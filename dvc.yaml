@@ -86,12 +86,22 @@ stages:
         - artifacts/adapters/${item}
       meta: {pool: gpu}
 
+  champion:
+    cmd: anialign stage champion
+    deps: [artifacts/adapters/gapo]
+    params: [code.yaml: [champion]]
+    outs:
+      - artifacts/champion
+    meta: {pool: cpu}
+
   evaluate:
     cmd: anialign stage evaluate
     deps:
       - artifacts/dataset/prompts/test.json
       - artifacts/dataset/study.json
       - artifacts/adapters
+      - artifacts/candidates
+      - artifacts/champion
       - artifacts/pairs.json
       - artifacts/reward
       - reports/mining.json

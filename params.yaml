@@ -47,6 +47,8 @@ generator:
   start_adapter:
 generate:
   candidates: 4
+  steps:
+  guided_share:
 mine:
   min_gap: 0.02
   motion_floor: 0.9
@@ -87,3 +89,8 @@ evaluate:
 compute:
   offload: false
   compile: true
+  processes:
+  parallelism: ddp
+  launcher: []
+  workers: 1
+  remote:

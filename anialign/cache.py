@@ -1,12 +1,13 @@
 """Results that depend only on content, kept across workspaces under ANIALIGN_CACHE."""
 
 import os
+import zlib
 from collections.abc import Callable, Collection
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
 from platformdirs import user_cache_path
-from safetensors import SafetensorError
 from safetensors.numpy import load, save
 
 from anialign.files import digest, file_digest, written_whole
@@ -20,15 +21,19 @@ def cache_folder() -> Path:
 
 def cached(kind: str, key: str, compute: Callable[[], Arrays]) -> Arrays:
     """The arrays stored under `key`. A missing or damaged entry is computed again."""
-    path = cache_folder() / kind / key[:2] / f"{key}.safetensors"
-    try:
-        return load(path.read_bytes())
-    except (FileNotFoundError, SafetensorError):
-        pass
+    path = cache_folder() / kind / key[:2] / f"{key}.entry"
+    with suppress(FileNotFoundError):
+        entry = path.read_bytes()
+        if entry[:4] == _checksum(entry[4:]) and entry[4:]:
+            return load(entry[4:])
     content = save({name: np.array(array, order="C") for name, array in compute().items()})
     with written_whole(path) as partial:
-        partial.write_bytes(content)
+        partial.write_bytes(_checksum(content) + content)
     return load(content)
+
+
+def _checksum(content: bytes) -> bytes:
+    return zlib.crc32(content).to_bytes(4)
 
 
 def remembered_digest(path: Path) -> str:

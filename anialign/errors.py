@@ -1,5 +1,7 @@
 """The errors that are printed without a traceback."""
 
+import re
+
 
 class UserError(Exception):
     """The user's input is wrong. The message names the place, the cause and the way out. Exit status 2."""
@@ -15,3 +17,25 @@ class RunError(Exception):
 
 class Interrupted(RunError):
     """A stage was told to stop, and has saved its work."""
+
+
+class Reported(SystemExit):
+    """A child process failed, and has said why. Its exit status is passed on."""
+
+
+def without_passwords(text: str) -> str:
+    """For text that may hold a server's address."""
+    return re.sub(r"//[^/@\s]+@", "//", text)
+
+
+def shortage(error: BaseException) -> str | None:
+    """What to say if the machine ran out of disk or memory. Each library has its own exception for that."""
+    text = str(error).lower()
+    if any(words in text for words in ("no space left", "disk quota", "disk is full")):
+        return f"The disk is full ({error}). Nothing finished is lost: free some space, and run the same command."
+    if isinstance(error, MemoryError) or any(words in text for words in ("out of memory", "can't allocate memory")):
+        return (
+            "Out of memory. These lower it: compute.offload=true, generator.fp8=true, compute.parallelism=fsdp, "
+            "and less of generator.frames, generator.width, generator.height, finetune.rank or compute.processes."
+        )
+    return shortage(error.__cause__) if error.__cause__ else None

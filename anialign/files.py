@@ -1,5 +1,6 @@
 """Writing files whole, and naming things by their content."""
 
+import errno
 import hashlib
 import json
 import shutil
@@ -47,6 +48,9 @@ def digest(*parts: Any) -> str:
 
 
 def file_digest(path: Path) -> str:
+    # Opening a pipe would wait for ever.
+    if path.exists() and not path.is_file():
+        raise OSError(errno.EINVAL, "Not a regular file", str(path))
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()[:24]
 

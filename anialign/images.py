@@ -7,13 +7,20 @@ from PIL import Image, ImageOps, UnidentifiedImageError
 
 from anialign.errors import BadMedia
 
+MOST_PIXELS = 80_000_000
 IMAGE_SUFFIXES = (".bmp", ".jpeg", ".jpg", ".png", ".tif", ".tiff", ".webp")
 
 
 def read_image(path: Path) -> np.ndarray:
     """RGB, uint8 [height, width, 3]."""
     try:
+        if path.exists() and not path.is_file():
+            raise BadMedia(f"{path}: not a regular file.")
         with Image.open(path) as image:
+            if image.width * image.height > MOST_PIXELS:
+                raise BadMedia(
+                    f"{path}: {image.width}×{image.height} is over {MOST_PIXELS // 10**6} megapixels. Scale it down."
+                )
             return flattened(ImageOps.exif_transpose(image))
     except FileNotFoundError as error:
         raise BadMedia(f"{path}: no such file.") from error

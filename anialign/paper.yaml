@@ -8,6 +8,8 @@ generator:
   dynamic_guidance: true
 generate:
   candidates: 4
+  steps: 50
+  guided_share: 1
 mine:
   min_gap: 0
   motion_floor: 0

@@ -1,5 +1,6 @@
 """Progress as whole lines on standard error, which read the same in a terminal, a log and the Prefect UI."""
 
+import re
 import sys
 import time
 from collections.abc import Collection, Iterator
@@ -8,6 +9,7 @@ from typing import TypeVar
 
 Item = TypeVar("Item")
 SECONDS_BETWEEN_LINES = 5
+PROGRESS_LINE = re.compile(r".*: (\d+)/(\d+), .* left")
 
 
 def say(message: str) -> None:

@@ -135,6 +135,10 @@ class GeneratorSettings(Sampling):
 class GenerateSettings(Section):
     candidates: int = Field(4, ge=2, le=64)
     """Clips sampled for each training prompt."""
+    steps: int | None = Field(None, ge=1, le=1000)
+    """Sampling steps for candidates alone. Empty: as for any clip, or the preset's own for candidates."""
+    guided_share: float | None = Field(None, ge=0, le=1)
+    """The share of a candidate's steps, from the first, that are guided. Empty: likewise."""
 
 
 class MineSettings(Section):
@@ -208,6 +212,16 @@ class Compute(Section):
     """Keep the transformer in main memory, and on the GPU only the block that is running."""
     compile: bool = True
     """Compile a full-size transformer's blocks on a GPU."""
+    processes: int | None = Field(None, ge=1, le=256)
+    """Processes on each machine that share a GPU stage. Empty: one for each visible GPU."""
+    parallelism: Literal["ddp", "fsdp"] = "ddp"
+    """In training, each process holds the whole transformer (`ddp`), or a part of each block (`fsdp`)."""
+    launcher: list[str] = []
+    """The words before a GPU stage's command, such as `[srun, --gpus=4]` or `[sbatch, --wait, --wrap]`."""
+    workers: int = Field(1, ge=1, le=256)
+    """Prefect workers that share a GPU stage."""
+    remote: str | None = None
+    """The DVC remote that Prefect workers share with this workspace. Empty: they share its file system."""
 
 
 class Settings(Section):

@@ -7,6 +7,8 @@ from pathlib import Path
 from anialign.errors import UserError
 
 PACKAGE = Path(__file__).parent
+WORKER_HOME = "ANIALIGN_WORKER_HOME"
+NETWORK_FILE_SYSTEMS = ("nfs", "cifs", "smb", "lustre", "gpfs", "ceph", "gluster", "beegfs", "sshfs", "weka")
 
 GRAPH = Path("dvc.yaml")
 LOCK = Path("dvc.lock")
@@ -21,8 +23,6 @@ PROMPTS = DATA / "prompts.csv"
 CLIPS = DATA / "clips.csv"
 ANSWERS = DATA / "answers.jsonl"
 ROUNDS = DATA / "rounds"
-ANSWER_LOG = Path("ratings.db")
-"""Outside `data/`, since raters write to it while DVC reads that."""
 RUBRIC = Path("rubric.yaml")
 
 ARTIFACTS = Path("artifacts")
@@ -34,6 +34,7 @@ CANDIDATES = ARTIFACTS / "candidates"
 SCORES = ARTIFACTS / "scores.json"
 PAIRS = ARTIFACTS / "pairs.json"
 ADAPTERS = ARTIFACTS / "adapters"
+CHAMPION = ARTIFACTS / "champion"
 STUDY = DATASET / "study.json"
 PICKS = DATASET / "picks.json"
 ORIGIN = DATASET / "origin.json"
@@ -47,6 +48,7 @@ REWARD_REPORT = REPORTS / "reward.json"
 MINING_REPORT = REPORTS / "mining.json"
 EVALUATION = REPORTS / "evaluation.json"
 REPORT_PAGE = REPORTS / "report.html"
+PILOT_REPORT = REPORTS / "pilot.json"
 REGISTRATION = REPORTS / "registry.json"
 
 SAMPLES = Path("samples")
@@ -64,9 +66,43 @@ def require_workspace() -> None:
         raise UserError(f"{Path.cwd()}: not a workspace. Make one with `anialign init DIR` or `anialign demo DIR`.")
 
 
+def stage_pools(graph: Path = GRAPH) -> dict[str, str]:
+    """Each stage's work pool. `finetune` stands for all its objectives."""
+    from ruamel.yaml import YAML
+
+    stages = YAML(typ="safe").load(graph)["stages"]
+    return {name: stage.get("do", stage).get("meta", {}).get("pool", "cpu") for name, stage in stages.items()}
+
+
 def tracking_uri() -> str:
     """The workspace's own MLflow database, unless the user names a server."""
+    if "MLFLOW_TRACKING_URI" not in os.environ and (kind := _network_storage()):
+        raise UserError(
+            f"{Path.cwd()} is on {kind}, where SQLite can corrupt the registry. Set MLFLOW_TRACKING_URI to a server."
+        )
     return os.environ.get("MLFLOW_TRACKING_URI") or f"sqlite:///{Path.cwd() / 'mlflow.db'}"
+
+
+def answer_log() -> Path:
+    """Outside `data/`, since raters write to it while DVC reads that."""
+    return on_local_disk(Path("ratings.db"))
+
+
+def on_local_disk(path: Path) -> Path:
+    """Where a SQLite file of this workspace goes: in it, unless it is on network storage."""
+    if not _network_storage():
+        return path.absolute()
+    folder = Path("/var/tmp", f"anialign-{os.getuid()}", *Path.cwd().parts[1:])
+    (folder / path).parent.mkdir(0o700, parents=True, exist_ok=True)
+    return folder / path
+
+
+def _network_storage() -> str | None:
+    import psutil
+
+    mounts = [each for each in psutil.disk_partitions(all=True) if Path.cwd().is_relative_to(each.mountpoint)]
+    kind = max(mounts, key=lambda each: len(each.mountpoint)).fstype if mounts else ""
+    return kind if any(name in kind for name in NETWORK_FILE_SYSTEMS) else None
 
 
 def command_environment() -> dict[str, str]:

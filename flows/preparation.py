@@ -1,12 +1,12 @@
 """Makes the working directory a workspace, and readies it for a run."""
 
 import shutil
+import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 from dvc.repo import Repo
-from filelock import FileLock, Timeout
 
 from anialign import workspace
 from anialign.environment import apply_defaults
@@ -19,7 +19,7 @@ from anialign.tasks.code import code_hashes
 
 GIT_IGNORES = "/.work/\n/artifacts/\n/code.yaml\n/data\n/mlflow.db*\n/mlruns/\n/ratings.db\n/reports/\n/samples/\n"
 # The last line that matches wins, so __pycache__ comes after the exception.
-DVC_IGNORES = "/.venv\n/mlruns\n/samples\n/.work/*\n!/.work/source\n__pycache__\n"
+DVC_IGNORES = "/.venv\n/mlruns\n/samples\n/.work/*\n!/.work/source\n.partial-*\n__pycache__\n"
 
 
 def create_workspace(settings: Settings) -> None:
@@ -49,32 +49,28 @@ def refuse_foreign_project() -> None:
 
 def prepare_run(settings: Settings) -> None:
     """Writes the settings, and brings up to date what DVC compares the last run with."""
+    workspace.tracking_uri()
     hashes = code_hashes(settings)
     if not workspace.DATA.is_dir():
-        raise UserError(f"There is no {workspace.DATA}/. Fetch it with `dvc pull`, or add tables: `anialign init .`.")
+        raise UserError(f"There is no {workspace.DATA}/. Fetch it with `dvc pull`, or start afresh: `anialign init .`.")
     write_settings(workspace.PARAMS, settings)
     write_text(workspace.CODE_HASHES, hashes)
     _link_source()
+    _remove_partial_files()
     _keep_pulled_candidates()
-    if workspace.ANSWER_LOG.exists():
+    if workspace.answer_log().exists():
         from anialign.dataset.answers import AnswerLog
 
-        AnswerLog(workspace.ANSWER_LOG, workspace.ANSWERS).synchronised()
+        AnswerLog(workspace.answer_log(), workspace.ANSWERS).synchronised()
     record_data_version()
 
 
-@contextmanager
-def exclusive_run() -> Iterator[None]:
-    """The system releases this lock when its holder dies, so it is never stale. One process may nest it."""
-    lock = FileLock((workspace.WORK / "run.lock").resolve(), is_singleton=True)
-    try:
-        lock.acquire(blocking=False)
-    except Timeout as error:
-        raise UserError(f"{Path.cwd()}: another run is using this workspace. Wait for it, or stop it.") from error
-    try:
-        yield
-    finally:
-        lock.release()
+def identity() -> str:
+    """Tells this workspace from others on a team's servers. It stays the same when the workspace moves."""
+    path = workspace.WORK / "identity"
+    if not path.exists():
+        write_text(path, uuid.uuid4().hex[:12])
+    return path.read_text()
 
 
 @contextmanager
@@ -98,6 +94,13 @@ def _keep_pulled_candidates() -> None:
                 shutil.copyfile(path, partial)
 
 
+def _remove_partial_files() -> None:
+    """What a killed stage was writing."""
+    for folder in (workspace.ARTIFACTS, workspace.REPORTS, workspace.SAMPLES, workspace.WORK / "finetune"):
+        for path in [path for depth in ("", "*/", "*/*/") for path in folder.glob(f"{depth}.partial-*")]:
+            shutil.rmtree(path) if path.is_dir() else path.unlink(missing_ok=True)
+
+
 def _link_source() -> None:
     """DVC watches the installed code through these links. It does not look under a link within a link."""
     for name in ("anialign", "models", "tasks"):
@@ -112,10 +115,11 @@ def _link_source() -> None:
 def configure_prefect() -> None:
     """Call before Prefect is imported: it reads its settings then."""
     defaults = {
-        "PREFECT_HOME": str((workspace.WORK / "prefect").resolve()),
+        "PREFECT_HOME": str(workspace.on_local_disk(workspace.WORK / "prefect")),
         "PREFECT_SERVER_ALLOW_EPHEMERAL_MODE": "true",
         # The first start builds the database, which a busy machine does not finish in the default 20 s.
         "PREFECT_SERVER_EPHEMERAL_STARTUP_TIMEOUT_SECONDS": "180",
+        "PREFECT_WORKER_QUERY_SECONDS": "2",
         "PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL": "CRITICAL",
     }
     apply_defaults(defaults)

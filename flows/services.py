@@ -13,10 +13,10 @@ from pathlib import Path
 from urllib.request import ProxyHandler, build_opener
 
 from anialign import workspace
-from anialign.errors import RunError, UserError
+from anialign.errors import RunError, UserError, without_passwords
 from anialign.flows.preparation import configure_prefect
-from anialign.flows.processes import stop_trees
 from anialign.params import read_settings
+from anialign.processes import stop_trees
 from anialign.progress import say
 
 HOST = "127.0.0.1"
@@ -57,7 +57,7 @@ class Services(ExitStack):
             time.sleep(0.5)
 
 
-def serve(prefect_port: int, mlflow_port: int) -> None:
+def serve(prefect_port: int, mlflow_port: int, gpu_worker: bool) -> None:
     """A server that the environment already names is used, and not started."""
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, _interrupt)
@@ -75,12 +75,12 @@ def serve(prefect_port: int, mlflow_port: int) -> None:
         from anialign.flows.deployments import POOLS, create_pools, deploy
 
         create_pools()
-        for pool in POOLS:
-            services.start(f"{pool}-worker", "prefect", "worker", "start", "--pool", pool, "--limit", "1")
+        for pool in POOLS if gpu_worker else POOLS[:1]:
+            services.start(f"{pool}-worker", *_worker(pool))
         deployed = read_settings(workspace.PARAMS)
         deploy(deployed)
         for name, address in addresses.items():
-            print(f"{name}: {address}", flush=True)
+            print(f"{name}: {without_passwords(address)}", flush=True)
         say("Ctrl-C stops them all.")
         while True:
             time.sleep(1)
@@ -89,6 +89,21 @@ def serve(prefect_port: int, mlflow_port: int) -> None:
             with suppress(UserError):
                 if (settings := read_settings(workspace.PARAMS)) != deployed:
                     deploy(deployed := settings)
+
+
+def work(folder: Path) -> None:
+    """Becomes a worker of the `gpu` pool."""
+    if "PREFECT_API_URL" not in os.environ:
+        raise UserError("Set PREFECT_API_URL to the server that the worker is to serve.")
+    folder.mkdir(parents=True, exist_ok=True)
+    os.chdir(folder)
+    configure_prefect()
+    environment = workspace.command_environment() | {workspace.WORKER_HOME: str(Path.cwd())}
+    os.execve(sys.executable, [sys.executable, "-m", *_worker("gpu")], environment)
+
+
+def _worker(pool: str) -> list[str]:
+    return ["prefect", "worker", "start", "--pool", pool, "--type", "process", "--limit", "1"]
 
 
 def _interrupt(*_: object) -> None:

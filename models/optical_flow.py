@@ -7,13 +7,16 @@ from pathlib import Path
 import cv2
 import numpy as np
 
+from anialign.cache import cached
+from anialign.files import digest, file_digest
 from anialign.video import Video
 
 LONGEST_SIDE = 256
 
 
 def mean_flow(clip: Path) -> float:
-    return flow_in(map(shrunk, Video(clip).frames()))
+    key = digest(file_digest(Path(__file__)), file_digest(clip))
+    return float(cached("flows", key, lambda: {"flow": np.array(flow_in(map(shrunk, Video(clip).frames())))})["flow"])
 
 
 def flow_in(frames: Iterable[np.ndarray]) -> float:

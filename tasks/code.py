@@ -15,20 +15,14 @@ from anialign.models.generator.source import Source, adapter_loras, lora_digests
 from anialign.models.hub import SUFFIXES
 from anialign.settings import Settings
 
-STAGES = (
-    "validate",
-    "features",
-    "train_reward",
-    "reward",
-    "generate",
-    "score",
-    "mine",
-    "finetune",
-    "evaluate",
-    "register",
-)
 # They decide no stage's result: settings reach DVC through params.yaml.
-UNHASHED = {"anialign.progress", "anialign.params", "anialign.settings", "anialign.tasks.tracking"}
+UNHASHED = {
+    "anialign.progress",
+    "anialign.params",
+    "anialign.settings",
+    "anialign.tasks.delivery",
+    "anialign.tasks.tracking",
+}
 PAGES = "anialign.report.pages"
 
 
@@ -37,7 +31,11 @@ def run(settings: Settings) -> None:
 
 
 def code_hashes(settings: Settings) -> str:
-    roots = {stage: [f"anialign.tasks.{stage}"] for stage in STAGES}
+    roots = {
+        stage: [f"anialign.tasks.{stage}"]
+        for stage in workspace.stage_pools(workspace.PACKAGE / "pipeline.yaml")
+        if stage != "code"
+    }
     truth = settings.evaluate.truth
     roots["evaluate"] += [truth.partition(":")[0]] if truth else []
     hashes = {stage: digest([_read(name)[0] for name in imported_by(names)]) for stage, names in roots.items()}

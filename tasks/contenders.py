@@ -7,12 +7,13 @@ from pathlib import Path
 from anialign import workspace
 from anialign.dataset.records import Prompt
 from anialign.errors import UserError
+from anialign.files import read_json
 from anialign.models.comparison import FEWEST_PROMPTS
 from anialign.models.evaluation.cases import Case, Take
-from anialign.models.generator.source import Source, adapter_content
+from anialign.models.generator.source import Source
 from anialign.models.generator.store import SampleStore
-from anialign.registry import GENERATOR_NAME, Registered, registered_folder
 from anialign.settings import Lora, Settings
+from anialign.shares import WHOLE, Share
 from anialign.tasks.sampling import requests_for
 
 
@@ -27,13 +28,11 @@ class Champion:
 
 
 def present_champion(settings: Settings) -> Champion | None:
-    if not (found := Registered(GENERATOR_NAME).champion()):
-        return None
-    version, source = str(found.version), Source(settings.generator)
-    if found.tags.get("content") == adapter_content(workspace.ADAPTERS / "gapo"):
-        return Champion(version)
+    fetched, folder = read_json(workspace.CHAMPION / "champion.json"), workspace.CHAMPION / "adapter"
+    version, source = fetched["version"], Source(settings.generator)
+    if not folder.exists():
+        return Champion(version, trouble=fetched["trouble"]) if version else None
     try:
-        folder = registered_folder(f"models:/{GENERATOR_NAME}/{version}", "adapter")
         try:
             return Champion(version, source.adapter(folder))
         except UserError:
@@ -44,7 +43,11 @@ def present_champion(settings: Settings) -> Champion | None:
 
 
 def sample_cases(
-    prompts: Sequence[Prompt], trained: Sequence[str], champion: Champion | None, settings: Settings
+    prompts: Sequence[Prompt],
+    trained: Sequence[str],
+    champion: Champion | None,
+    settings: Settings,
+    part: Share = WHOLE,
 ) -> list[Case]:
     source, count = Source(settings.generator, settings.compute), settings.evaluate.samples
     store = SampleStore(workspace.SAMPLES, source, source.rendering(settings.evaluate.render))
@@ -54,9 +57,11 @@ def sample_cases(
             SampleStore(workspace.SAMPLES, champion.source) if champion.source else store,
             champion.adapter,
         )
+    repeated = sum(number < FEWEST_PROMPTS for number in part.of(range(len(prompts))))
+    prompts = part.of(prompts)
     requests = requests_for(prompts, settings.seed, count)
     # Diversity needs a second seed, though only on as many prompts as an interval does.
-    repeats = requests_for(prompts[:FEWEST_PROMPTS], settings.seed, 2)[1::2] if count == 1 else []
+    repeats = requests_for(prompts[:repeated], settings.seed, 2)[1::2] if count == 1 else []
     samples = {}
     for name, (own, adapter) in jobs.items():
         if own is not store:

@@ -18,6 +18,7 @@ from anialign.models.reward.model import RewardModel
 from anialign.report.evaluation import evaluation_page
 from anialign.report.training import training_section
 from anialign.settings import Settings
+from anialign.shares import Share
 from anialign.tasks.contenders import present_champion, sample_cases
 from anialign.tasks.tracking import log_figures, log_files, tracked
 
@@ -25,9 +26,7 @@ VARIANTS = ("sft", "dpo", "gapo")
 
 
 def run(settings: Settings) -> None:
-    prompts = read_split_prompts(workspace.DATASET, "test")
-    adapters = {name: read_manifest(workspace.ADAPTERS / name, "adapter") for name in VARIANTS}
-    trained = {name: adapter for name, adapter in adapters.items() if prompts and not adapter["empty_because"]}
+    prompts, adapters, trained = _inputs()
     reward = RewardModel.from_folder(workspace.REWARD)
     with tracked("evaluate", settings):
         if trained:
@@ -58,6 +57,20 @@ def run(settings: Settings) -> None:
         write_text(workspace.REPORT_PAGE, page)
         log_figures(found["variants"])
         log_files(workspace.REPORT_PAGE)
+
+
+def share(settings: Settings, own: Share) -> None:
+    prompts, _, trained = _inputs()
+    if trained and (cases := sample_cases(prompts, list(trained), present_champion(settings), settings, own)):
+        # VBench takes all of a variant's clips in one call.
+        measure(cases, RewardModel.from_folder(workspace.REWARD), settings.evaluate.model_copy(update={"vbench": []}))
+
+
+def _inputs() -> tuple[list[Prompt], dict[str, Any], dict[str, Any]]:
+    """The test prompts, each adapter's manifest, and the manifests of those that can be compared."""
+    prompts = read_split_prompts(workspace.DATASET, "test")
+    adapters = {name: read_manifest(workspace.ADAPTERS / name, "adapter") for name in VARIANTS}
+    return prompts, adapters, {name: own for name, own in adapters.items() if prompts and not own["empty_because"]}
 
 
 def _compare(

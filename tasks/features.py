@@ -13,6 +13,7 @@ from anialign.models.reward.observer import Observer
 from anialign.models.reward.presets import backbones_for
 from anialign.models.reward.probes import Subject
 from anialign.settings import Settings
+from anialign.shares import Share
 from anialign.tasks.tracking import log_figures, tracked
 
 
@@ -25,6 +26,11 @@ def run(settings: Settings) -> None:
         for dimension, gathered in found.items():
             save_file(gathered.arrays(), folder / f"{dimension}.safetensors")
         log_figures({"clips": len(clips)})
+
+
+def share(settings: Settings, own: Share) -> None:
+    subjects = [subject_of(clip) for clip in own.of(read_clips(workspace.DATASET))]
+    gather(Observer(backbones_for(settings.reward), workspace_cast()), subjects, [False] * len(subjects))
 
 
 def subject_of(clip: RatedClip) -> Subject:

@@ -17,8 +17,9 @@ from anialign.progress import say
 from anialign.registry import ALIAS, GENERATOR_NAME, REWARD_NAME, Registered
 from anialign.report.summary import verdict
 from anialign.settings import Settings
+from anialign.tasks.delivery import delivered_run, reaching_mlflow
 from anialign.tasks.sampling import sampler_used
-from anialign.tasks.tracking import log_figures, log_files, tracked
+from anialign.tasks.tracking import log_figures, log_files, origin, tracked
 
 # Recorded with each model. anialign itself is left out: that name on a package index is not this project.
 LIBRARIES = ("decord2", "diffusers", "mlflow", "open_clip_torch", "peft", "torch", "transformers")
@@ -26,6 +27,11 @@ SAMPLE_PROMPTS = 4
 
 
 def run(settings: Settings) -> None:
+    with reaching_mlflow():
+        _register(settings)
+
+
+def _register(settings: Settings) -> None:
     registered = {REWARD_NAME: _register_reward(settings)}
     adapter = read_manifest(workspace.ADAPTERS / "gapo", "adapter")
     if adapter["empty_because"]:
@@ -37,11 +43,17 @@ def run(settings: Settings) -> None:
 
 def _register_reward(settings: Settings) -> dict[str, Any]:
     report = read_json(workspace.REWARD_REPORT)
-    with tracked(REWARD_NAME, settings):
+    with tracked(REWARD_NAME, settings) as journal:
         log_figures(report["dimensions"])
         log_files(workspace.REWARD_REPORT)
         model = Registered(REWARD_NAME)
-        number = _version(model, "reward", {"reward": workspace.REWARD}, folder_digest(workspace.REWARD, SUFFIXES))
+        number = _version(
+            model,
+            delivered_run(journal),
+            "reward",
+            {"reward": workspace.REWARD},
+            folder_digest(workspace.REWARD, SUFFIXES),
+        )
         model.tag(number, ratings=report["ratings"])
         return _judge(model, number, [] if report["ratings"] != "none" else ["no ratings stand behind it"])
 
@@ -49,12 +61,13 @@ def _register_reward(settings: Settings) -> dict[str, Any]:
 def _register_generator(settings: Settings, adapter: Mapping[str, Any], reward_version: int) -> dict[str, Any]:
     folder, evaluation = workspace.ADAPTERS / "gapo", read_json(workspace.EVALUATION)
     used = {"finetune": adapter["tuning"], **sampler_used(Source(settings.generator).sampler)}
-    with tracked(GENERATOR_NAME, settings, used):
+    with tracked(GENERATOR_NAME, settings, used) as journal:
         results = evaluation["variants"].get("gapo", {})
         log_figures(results)
         _log_evidence(folder)
-        model, run = Registered(GENERATOR_NAME), mlflow.active_run()
-        number = _version(model, "generator", {"adapter": folder}, adapter_content(folder))
+        model = Registered(GENERATOR_NAME)
+        run = model.client.get_run(delivered_run(journal))
+        number = _version(model, run.info.run_id, "generator", {"adapter": folder}, adapter_content(folder))
         model.tag(
             number,
             reward_version=str(reward_version),
@@ -102,18 +115,18 @@ def _confirmation(study: Mapping[str, Any] | None) -> str:
     return f"yes: {outcome}" if (study["score"]["low"] or 0) > 0.5 else f"no: {outcome}"
 
 
-def _version(model: Registered, module: str, files: Mapping[str, Path], content: str) -> str:
+def _version(model: Registered, run: str, module: str, files: Mapping[str, Path], content: str) -> str:
     """The same content never makes a second version."""
     if known := model.client.search_model_versions(f"name = '{model.name}' and tags.content = '{content}'"):
         return str(known[0].version)
-    logged = mlflow.pyfunc.log_model(
-        name=model.name,
-        python_model=str(workspace.PACKAGE / "tasks" / "registered" / f"{module}.py"),
-        artifacts={key: str(path) for key, path in files.items()},
-        pip_requirements=[f"{library}=={version(library)}" for library in LIBRARIES],
-    )
-    origin = {name: value for name, value in mlflow.active_run().data.tags.items() if name in ("data_hash", "commit")}
-    return str(mlflow.register_model(logged.model_uri, model.name, tags={"content": content, **origin}).version)
+    with mlflow.start_run(run):
+        logged = mlflow.pyfunc.log_model(
+            name=model.name,
+            python_model=str(workspace.PACKAGE / "tasks" / "registered" / f"{module}.py"),
+            artifacts={key: str(path) for key, path in files.items()},
+            pip_requirements=[f"{library}=={version(library)}" for library in LIBRARIES],
+        )
+    return str(mlflow.register_model(logged.model_uri, model.name, tags={"content": content, **origin()}).version)
 
 
 def _judge(model: Registered, number: str, objections: list[str]) -> dict[str, Any]:

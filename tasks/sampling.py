@@ -1,7 +1,6 @@
 """What `generate` and `evaluate` ask the store for."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -9,15 +8,6 @@ from anialign.dataset.records import Prompt
 from anialign.files import derived_seed
 from anialign.models.generator.presets import Sampler
 from anialign.models.generator.store import Request
-from anialign.settings import Lora
-
-
-@dataclass(frozen=True)
-class Order:
-    requests: list[Request]
-    each: int
-    """Requests in a row that share a prompt."""
-    adapter: tuple[Lora, ...] = ()
 
 
 def requests_for(prompts: Sequence[Prompt], seed: int, count: int) -> list[Request]:

@@ -1,42 +1,79 @@
-"""A stage's run in MLflow, with the settings, the data hash and the commit behind it."""
+"""A stage's run for MLflow, with the settings, the data hash and the commit behind it.
+
+A stage writes to a journal, and `delivery` takes that to MLflow. So no metric is lost where MLflow cannot be reached.
+"""
 
 import json
+import os
+import shutil
 import subprocess
+import time
+import uuid
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from importlib.metadata import distribution
 from pathlib import Path
 from typing import Any
 
-import mlflow
 from ruamel.yaml import YAML
 
 from anialign import workspace
+from anialign.processes import OWNER
 from anialign.settings import Settings, flatten
+from anialign.tasks.delivery import EVENTS, JOURNALS, delivering
 
-EXPERIMENT = "anialign"
+_open: list[Path] = []
 
 
 @contextmanager
-def tracked(name: str, settings: Settings, used: Mapping[str, Any] | None = None) -> Iterator[None]:
-    """`used` holds the values that stood in for settings left to a preset."""
-    mlflow.set_tracking_uri(workspace.tracking_uri())
-    mlflow.set_experiment(EXPERIMENT)
+def tracked(name: str, settings: Settings, used: Mapping[str, Any] | None = None) -> Iterator[Path]:
+    """`used` holds the values that stood in for settings left to a preset. Yields the journal."""
+    journal, status = JOURNALS / f"{time.time_ns()}-{uuid.uuid4().hex[:6]}", "FAILED"
+    journal.mkdir(parents=True)
+    _open.append(journal)
+    params = {key: str(value) for key, value in flatten(settings.changed(used or {}).model_dump(exclude={"tables"}))}
+    _note(name=name, tags=origin(), params=params)
+    # The run that started this stage delivers for it, which saves each stage the import of MLflow.
+    with nullcontext() if OWNER in os.environ else delivering():
+        try:
+            yield journal
+            status = "FINISHED"
+        finally:
+            _note(status=status)
+            _open.pop()
+
+
+def log_figures(figures: Mapping[str, Any], step: int = 0) -> None:
+    """Logs every number in a nested report, under its dotted name."""
+    numbers = {
+        name: value
+        for name, value in flatten(figures)
+        if isinstance(value, int | float) and not isinstance(value, bool)
+    }
+    _note(metrics=numbers, step=step)
+
+
+def log_files(path: Path, place: str = "") -> None:
+    """A file, or what a folder holds."""
+    if _open:
+        copy = _open[-1] / uuid.uuid4().hex
+        copy.mkdir()
+        for file in path.iterdir() if path.is_dir() else [path]:
+            shutil.copyfile(file, copy / file.name)
+        _note(files=copy.name, place=place)
+
+
+def origin() -> dict[str, str]:
     data_hash = YAML(typ="safe").load(workspace.DATA_VERSION)["outs"][0]["md5"]
     tags = {"data_hash": data_hash, "commit": _code_commit(), "workspace_commit": _git_commit(Path.cwd())}
-    with mlflow.start_run(run_name=name, tags={tag: value for tag, value in tags.items() if value}):
-        mlflow.log_params(dict(flatten(settings.changed(used or {}).model_dump())))
-        yield
+    return {tag: value for tag, value in tags.items() if value}
 
 
-def log_figures(figures: Mapping[str, Any], step: int | None = None) -> None:
-    """Logs every number in a nested report, under its dotted name."""
-    mlflow.log_metrics({name: value for name, value in flatten(figures) if type(value) in (int, float)}, step)
-
-
-def log_files(path: Path, place: str | None = None) -> None:
-    """A file, or what a folder holds."""
-    (mlflow.log_artifacts if path.is_dir() else mlflow.log_artifact)(str(path), place)
+def _note(**event: Any) -> None:
+    """Of several processes that train together, only the first has a journal."""
+    if _open:
+        with (_open[-1] / EVENTS).open("a") as file:
+            file.write(json.dumps({"time": round(time.time() * 1000), **event}) + "\n")
 
 
 def _code_commit() -> str:

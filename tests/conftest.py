@@ -1,6 +1,7 @@
 import json
 import os
 import shutil
+import socket
 import subprocess
 from pathlib import Path
 
@@ -17,6 +18,14 @@ from anialign.workspace import command_environment
 
 settings.register_profile("quick", derandomize=True, max_examples=60, deadline=None, database=None)
 settings.load_profile("quick")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """One process builds the finished workspace, and runs the tests that use it."""
+    for item in items:
+        group = "workspace" if "finished" in item.fixturenames else item.path.stem
+        item.add_marker(pytest.mark.xdist_group(group))
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -39,9 +48,9 @@ def real_data():
 def shell():
     """Runs a command as a user with the environment activated would, and checks its exit status."""
 
-    def run(*command, cwd=None, status=0):
+    def run(*command, cwd=None, status=0, **variables):
         arguments = [str(part) for part in command]
-        done = subprocess.run(arguments, cwd=cwd, env=command_environment(), capture_output=True, text=True)
+        done = subprocess.run(arguments, cwd=cwd, env=command_environment() | variables, capture_output=True, text=True)
         assert done.returncode == status, done.stdout + done.stderr
         return done
 
@@ -70,6 +79,21 @@ def finished(tmp_path_factory, shell):
     quick = ["finetune.steps=4", "generator.steps=4", "mine.min_gap=0", "reward.probe_clips=2"]
     shell("anialign", "demo", folder, *(part for setting in quick for part in ("--set", setting)))
     return folder
+
+
+@pytest.fixture
+def copied(finished, tmp_path):
+    """A copy of the finished workspace, to change at will."""
+    return shutil.copytree(finished, tmp_path / "copied 作品", symlinks=True)
+
+
+@pytest.fixture(scope="session")
+def free_port():
+    def find():
+        with socket.create_server(("127.0.0.1", 0)) as listener:
+            return listener.getsockname()[1]
+
+    return find
 
 
 @pytest.fixture(scope="session")

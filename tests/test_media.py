@@ -1,7 +1,11 @@
 import csv
+import os
 import sys
 import tracemalloc
+import wave
+from fractions import Fraction
 
+import av
 import numpy as np
 import pytest
 from PIL import Image
@@ -98,3 +102,54 @@ def test_torch_still_multiplies_after_a_clip_has_been_read(drawn, shell):
         "print((torch.ones(64, 64) @ torch.ones(64, 64)).max().item())"
     )
     assert shell(sys.executable, "-c", program).stdout == "64.0\n"
+
+
+def made(path, size=(64, 64), rate=8, frames=3):
+    with av.open(path, "w", "mp4") as container:
+        stream = container.add_stream("libx264", rate, {"preset": "ultrafast"})
+        stream.width, stream.height = size
+        for _ in range(frames):
+            container.mux(stream.encode(av.VideoFrame(*size, "yuv420p")))
+        container.mux(stream.encode())
+
+
+def sound(path):
+    with wave.open(str(path), "wb") as file:
+        file.setparams((1, 2, 8000, 0, "NONE", ""))
+        file.writeframes(bytes(16000))
+
+
+def playlist(path):
+    os.mkfifo(path.with_name("never.mp4"))
+    path.write_text("ffconcat version 1.0\nfile never.mp4\n")
+
+
+@pytest.mark.parametrize(
+    ("write", "cause"),
+    [
+        (sound, "only sound"),
+        (lambda path: Image.new("RGB", (8, 8)).save(path, "JPEG"), "a picture and not a clip"),
+        (os.mkfifo, "not a regular file"),
+        (playlist, "not a video"),
+        (lambda path: made(path, size=(8192, 4800), frames=1), "larger than 8K"),
+        (lambda path: made(path, rate=Fraction(1, 1000), frames=5), "over 60 minutes"),
+    ],
+)
+def test_what_is_no_usable_clip_is_refused_with_its_cause(tmp_path, write, cause):
+    write(tmp_path / "clip.mp4")
+    with pytest.raises(BadMedia, match=cause):
+        Video(tmp_path / "clip.mp4")
+
+
+def test_a_file_that_hangs_the_decoder_is_named(tmp_path, monkeypatch):
+    playlist(tmp_path / "clip.mp4")
+    monkeypatch.setattr("anialign.video.CONTAINERS", "concat,mov")
+    monkeypatch.setattr("anialign.video.PATIENCE_SECONDS", 0.5)
+    with pytest.raises(BadMedia, match=r"clip\.mp4: the decoder hangs"):
+        Video(tmp_path / "clip.mp4")
+
+
+def test_a_huge_picture_is_refused_before_it_is_decoded(tmp_path):
+    Image.new("1", (9000, 9000)).save(tmp_path / "huge.png")
+    with pytest.raises(BadMedia, match="over 80 megapixels"):
+        read_image(tmp_path / "huge.png")

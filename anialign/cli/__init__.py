@@ -4,9 +4,9 @@ import sys
 
 import typer
 
-from anialign.cli import clips, datasets, registry, workspaces
+from anialign.cli import clips, datasets, registry, running, workspaces
 from anialign.environment import QUIET, apply_defaults
-from anialign.errors import RunError, UserError
+from anialign.errors import RunError, UserError, shortage
 from anialign.progress import say
 
 app = typer.Typer(
@@ -17,14 +17,14 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 for command in (
-    *(workspaces.demo, workspaces.init, workspaces.run, workspaces.up),
+    *(workspaces.demo, workspaces.init, running.run, running.up, running.worker),
     *(clips.validate, clips.score, clips.compare),
     datasets.rate,
     *(registry.export, registry.promote, registry.restore),
 ):
     app.command()(command)
 app.add_typer(datasets.dataset, name="dataset")
-app.command(hidden=True)(workspaces.stage)
+app.command(hidden=True)(running.stage)
 
 
 def main() -> None:
@@ -35,3 +35,8 @@ def main() -> None:
     except (UserError, RunError) as error:
         say(str(error))
         sys.exit(2 if isinstance(error, UserError) else 1)
+    except Exception as error:
+        if not (advice := shortage(error)):
+            raise
+        say(advice)
+        sys.exit(1)

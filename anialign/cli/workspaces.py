@@ -1,8 +1,7 @@
-"""Commands that make a workspace or work in one."""
+"""Commands that make a workspace, and what all commands in one share."""
 
 import os
 from contextlib import chdir
-from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -25,13 +24,19 @@ SettingsFile = Annotated[
 ]
 
 
-def demo(folder: Annotated[Path, Argument(metavar="[DIR]")] = Path("demo"), assignments: Assignments = None) -> None:
+def demo(
+    folder: Annotated[Path, Argument(metavar="[DIR]")] = Path("demo"),
+    file: SettingsFile = None,
+    assignments: Assignments = None,
+) -> None:
     """Make a workspace with the drawn demo dataset, or continue in it, and run everything."""
+    from anialign.cli.running import run
     from anialign.demo.dataset import DEMO_SETTINGS, holds_demo_data, write_demo_data
-    from anialign.flows.preparation import create_workspace, exclusive_run
+    from anialign.flows.preparation import create_workspace
+    from anialign.locking import exclusive_run
 
     continues = holds_demo_data(folder / workspace.DATA)
-    settings = settings_for(folder, assignments, **DEMO_SETTINGS)
+    settings = settings_for(folder, assignments, file, **DEMO_SETTINGS)
     _enter(folder)
     with exclusive_run():
         if not continues:
@@ -51,7 +56,8 @@ def init(
 ) -> None:
     """Make a workspace, copying in your tables and their media. Either table may come later."""
     from anialign.dataset.collection import FILES
-    from anialign.flows.preparation import create_workspace, exclusive_run
+    from anialign.flows.preparation import create_workspace
+    from anialign.locking import exclusive_run
 
     settings, given = settings_for(folder, assignments, file), {"ratings": ratings, "votes": votes, "prompts": prompts}
     for kind, path in given.items():
@@ -64,68 +70,6 @@ def init(
         if tables:
             add_to_workspace(tables, settings)
     print(f"{home} is ready. Run `anialign run` in it.")
-
-
-def run(
-    target: Annotated[str | None, Argument(metavar="[STAGE]", help="Stop after this stage.")] = None,
-    file: SettingsFile = None,
-    assignments: Assignments = None,
-    dry_run: Annotated[bool, Option("--dry-run", help="Say which stages would run and why; change nothing.")] = False,
-    rounds: Annotated[int, Option(min=1, help="Align again from each promoted adapter, up to this round.")] = 1,
-) -> None:
-    """In a workspace: run the pipeline, skipping what is finished."""
-    from anialign.files import read_json
-    from anialign.flows.graph import out_of_date, stages_up_to
-    from anialign.flows.preparation import configure_prefect, exclusive_run, prepare_run, restored_afterwards
-    from anialign.flows.rounds import next_round
-
-    workspace.require_workspace()
-    if target and rounds > 1:
-        raise UserError("A round needs every stage. Leave out the stage, or --rounds.")
-    settings = settings_for(Path(), assignments, file)
-    with exclusive_run():
-        stages = stages_up_to(target)
-        if dry_run:
-            with restored_afterwards():
-                prepare_run(settings)
-                reasons = out_of_date(stages)
-            print("\n".join(f"{name}: {reason}" for name, reason in reasons.items()) or "Everything is up to date.")
-            return
-        while True:
-            prepare_run(settings)
-            if out_of_date(stages):
-                configure_prefect()
-                from anialign.flows.pipeline import pipeline
-
-                pipeline(settings, target)
-            else:
-                say("Everything is up to date.")
-            if rounds == 1 or not (following := next_round(settings, rounds)):
-                break
-            settings = following
-    if any(each.name == "evaluate" for each in stages):
-        from anialign.report.summary import summary
-
-        print(summary(read_json(workspace.EVALUATION)))
-        print(f"Report: {workspace.REPORT_PAGE.resolve()}")
-
-
-def up(
-    prefect_port: Annotated[int, Option(min=1, max=65535)] = 4200,
-    mlflow_port: Annotated[int, Option(min=1, max=65535)] = 5000,
-) -> None:
-    """In a workspace: start Prefect (server, deployments, workers) and MLflow on loopback."""
-    from anialign.flows.services import serve
-
-    workspace.require_workspace()
-    settings_for(Path(), None)
-    serve(prefect_port, mlflow_port)
-
-
-def stage(name: str, item: Annotated[str | None, Argument()] = None) -> None:
-    """Run one stage, whatever its state. This is the command that dvc.yaml calls."""
-    workspace.require_workspace()
-    import_module(f"anialign.tasks.{name}").run(settings_for(Path(), None), *([item] if item else []))
 
 
 def checked_tables(given: dict[str, Path | None], settings: "Settings") -> dict[str, "Table"]:
@@ -143,7 +87,7 @@ def checked_tables(given: dict[str, Path | None], settings: "Settings") -> dict[
 def add_to_workspace(tables: dict[str, "Table"], settings: "Settings") -> None:
     from anialign.dataset.importing import add_tables
     from anialign.flows.graph import record_data_version
-    from anialign.flows.preparation import exclusive_run
+    from anialign.locking import exclusive_run
 
     with exclusive_run():
         add_tables(tables, settings)
@@ -158,7 +102,7 @@ def settings_for(
     from anialign.settings import Settings
 
     path = folder / workspace.PARAMS
-    settings = (read_settings(path) if path.exists() else Settings()).changed(defaults)
+    settings = (read_settings(path) if path.exists() else Settings()).changed({} if path.exists() else defaults)
     if file:
         settings = settings.changed(anchored(read_changes(file), Path(file).parent, folder), file)
     changes = anchored(parse_assignments(assignments or []), Path(), folder)

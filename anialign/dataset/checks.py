@@ -13,14 +13,11 @@ from anialign.dataset.media import inspect_media
 from anialign.dataset.records import VOTES
 from anialign.dataset.splits import SPLITS
 from anialign.dataset.table import KNOWN_COLUMNS, Table, read_prompts, read_table
-from anialign.dimensions import DIMENSIONS
+from anialign.dimensions import DIMENSIONS, MOST_PROMPT_LETTERS
 from anialign.errors import UserError
 from anialign.settings import Settings
 
 NUMBER = r"^(?:[+-]?(?:\d+(?:[.,]\d*)?|[.,]\d+)(?:[eE][+-]?\d+)?)?$"
-
-
-MOST_PROMPT_LETTERS = 20_000
 
 
 def checked_file(kind: str, path: Path, settings: Settings) -> Table:

@@ -74,6 +74,9 @@ def _workbook(path: Path, is_header: IsHeader) -> Grid | None:
     from openpyxl import load_workbook
 
     try:
+        with zipfile.ZipFile(path) as archive:
+            if sum(part.file_size for part in archive.infolist()) > MOST_BYTES / 4:
+                raise UserError(f"{path}: the workbook is too large. Save it as CSV.")
         book = load_workbook(path, data_only=True)
     except (zipfile.BadZipFile, KeyError, ValueError) as error:
         raise UserError(f"{path}: not an xlsx workbook, or a damaged or locked one ({error}).") from error

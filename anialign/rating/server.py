@@ -45,7 +45,7 @@ class Room:
     """Everything behind the page. One lock orders the raters' requests; each takes a millisecond or two."""
 
     def __init__(self, settings: Settings, study: Study, simulated: bool, secret: str) -> None:
-        self.log, self.simulated, self.secret = AnswerLog(workspace.ANSWER_LOG, workspace.ANSWERS), simulated, secret
+        self.log, self.simulated, self.secret = AnswerLog(workspace.answer_log(), workspace.ANSWERS), simulated, secret
         answers, modes = self.log.synchronised(), {"rate": Rate(settings), "pick": Pick(), "compare": Compare(study)}
         self.desks = {name: Desk(mode, (each for each in answers if each.mode == name)) for name, mode in modes.items()}
         if not any(desk.keys for desk in self.desks.values()):

@@ -72,3 +72,24 @@ def reward_summary(report: Mapping[str, Any]) -> str:
     if probes := report["probes"]["spoiled"].values():
         lines.append(f"Spoiled copies caught: {sum(p['caught'] for p in probes)} of {sum(p['clips'] for p in probes)}.")
     return "\n".join(lines)
+
+
+def pilot_summary(report: Mapping[str, Any]) -> str:
+    projected = report["projected_seconds"]
+    lines = [
+        f"{report['pairs']} of {report['prompts']} prompts gave a usable pair.",
+        *(f"  {count} did not: {cause}" for cause, count in report["dropped"].items()),
+        f"The whole run is projected to take {_duration(sum(projected.values()))} on one {report['device']}:",
+        *(f"  {stage:9} {_duration(seconds)}" for stage, seconds in projected.items()),
+    ]
+    for run in report["sweep"]:
+        figures = "no validation prompts to judge it by"
+        if run["validation_gain"] is not None:
+            gain = f"{run['validation_gain']:+.3f} ± {run['validation_error']:.3f}"
+            figures = f"validation gain {gain}, motion {run['validation_motion']:.2f}, drift {run['drift']:.2f}"
+        lines.append(f"β {run['beta']:.0f}, {run['steps']} steps: {figures}")
+    return "\n".join(lines)
+
+
+def _duration(seconds: float) -> str:
+    return f"{seconds / 3600:,.1f} hours" if seconds > 3600 else f"{seconds:.0f} s"

@@ -12,6 +12,7 @@ from torch import Tensor
 from anialign.errors import UserError
 from anialign.models.generator.family import Generator
 from anialign.models.generator.loras import PREFIX, activate, settle, several_loras_meant, wear
+from anialign.models.generator.placement import shard
 from anialign.models.generator.presets import Tuning
 from anialign.settings import Lora
 
@@ -37,6 +38,8 @@ class Adapter:
             values = _read(Path(start[number].file), weights) if start else weights.values()
             self._weights.append(weights)
             self.vectors.append(torch.nn.Parameter(_joined(list(values)).to(generator.device)))
+            if generator.sharded:
+                shard(expert, getattr(expert, generator.blocks_name), generator.device)
         self.apply()
         self._switch_on()
 

@@ -40,6 +40,9 @@ class Generator(ABC):
         self.device = torch.device("cuda", torch.cuda.current_device()) if torch.cuda.is_available() else CPU
         self.dtype = torch.float32 if self.device == CPU else torch.bfloat16
         self.config = parts.config("transformer")
+        self.sharded = compute.parallelism == "fsdp" and torch.distributed.is_initialized()
+        # With sharded weights, every process has to make the same number of calls.
+        self.batch = 1 if self.sharded else preset.batch
         self.encoders: dict[str, Any] = {}
 
     @abstractmethod
@@ -118,7 +121,14 @@ class Generator(ABC):
         # Tiles save gigabytes at full size. On a small frame their overlaps do not add up to the frame.
         self.vae.use_tiling = not self.preset.small
         clips = [self.to_pixels(clip[None].to(self.device, self.vae.dtype)).float().cpu() for clip in latents]
-        return ((torch.cat(clips).clamp(-1, 1) + 1) * 127.5).round().byte().permute(0, 2, 3, 4, 1).numpy().copy()
+        return (
+            ((torch.cat(clips).nan_to_num().clamp(-1, 1) + 1) * 127.5)
+            .round()
+            .byte()
+            .permute(0, 2, 3, 4, 1)
+            .numpy()
+            .copy()
+        )
 
     def errors(self, latents: Tensor, condition: Condition, noise: Tensor, positions: Tensor) -> Tensor:
         """Each clip's mean squared error. Noising and reducing are in fp32: beta magnifies rounding."""
@@ -142,7 +152,8 @@ class Generator(ABC):
                 expert.enable_layerwise_casting(torch.float8_e4m3fn, self.dtype)
             if self.compute.offload or not self.preset.small:
                 expert.enable_gradient_checkpointing()
-        self.turns = place(experts, blocks if self.compute.offload else experts if experts[1:] else [], self.device)
+        if not self.sharded:
+            place(experts, blocks if self.compute.offload else experts if experts[1:] else [], self.device)
         # The casts of fp8 storage change a weight's type in the middle of a block, which cannot be compiled.
         if self.compute.compile and self.device != CPU and not (self.preset.small or self.fp8):
             compile_blocks(blocks)

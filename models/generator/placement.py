@@ -1,4 +1,4 @@
-"""Keeps the frozen weights of only one expert, or only one block, on the device."""
+"""Where the frozen weights lie when they do not all fit: off the device between their turns, or spread over devices."""
 
 from collections.abc import Sequence
 
@@ -21,8 +21,8 @@ class Turns:
         for module in modules:
             module.register_forward_pre_hook(lambda called, _: self.bring(called))
 
-    def bring(self, module: Module | None) -> None:
-        wanted = self.homes[module] if module is not None else []
+    def bring(self, module: Module) -> None:
+        wanted = self.homes[module]
         if wanted is not self.resident:
             for weight, home in self.resident:
                 weight.data = home
@@ -31,11 +31,24 @@ class Turns:
             self.resident = wanted
 
 
-def place(experts: Sequence[Module], taking_turns: Sequence[Module], device: torch.device) -> Turns:
+def place(experts: Sequence[Module], taking_turns: Sequence[Module], device: torch.device) -> None:
     """Moves everything else to the device for good."""
     turns = Turns(taking_turns, device)
     waiting = {weight for weights in turns.homes.values() for weight, _ in weights}
     for tensor in (tensor for expert in experts for tensor in (*expert.parameters(), *expert.buffers())):
         if tensor not in waiting:
             tensor.data = tensor.data.to(device)
-    return turns
+
+
+def shard(expert: Module, blocks: Sequence[Module], device: torch.device) -> None:
+    """FSDP over the blocks' large matrices. LoRAs and small weights stay whole on every device."""
+    from torch.distributed import get_world_size, init_device_mesh
+    from torch.distributed.fsdp import fully_shard
+
+    mesh = init_device_mesh(device.type, (get_world_size(),))
+    large = {w for block in blocks for name, w in block.named_parameters() if w.ndim == 2 and "lora_" not in name}
+    whole = set(expert.parameters()) - large
+    for tensor in (*whole, *expert.buffers()):
+        tensor.data = tensor.data.to(device)
+    for module in (*blocks, expert):
+        fully_shard(module, mesh=mesh, ignored_params=whole, reshard_after_forward=True)

@@ -23,7 +23,7 @@ class Sampler:
     negative_prompt: str = ""
     loras: tuple[Lora, ...] = ()
     fit: str = "bucket"
-    guided_share: float = 1
+    guided_share: float = 1.0
     """Of the steps, counted from the first. The rest cost one pass, not two."""
 
     @property
@@ -57,7 +57,14 @@ class Preset:
     limits: Limits
     parameters: float
     """Of one transformer."""
+    width: int
+    layers: int
+    pixels_per_token: int = 256
+    """In one latent frame."""
     experts: int = 1
+    draft_steps: float = 1
+    """Candidates take this share of the sampler's steps, and are guided in `draft_guided` of those."""
+    draft_guided: float = 1.0
 
     @property
     def small(self) -> bool:
@@ -77,6 +84,8 @@ _WAN_480P = Preset(
     Tuning(beta=2000, rank=32),
     Limits.up_to(16, 16 * 1024, 4, 4093),
     parameters=16.4e9,
+    width=5120,
+    layers=40,
 )
 PRESETS = {
     "cel-tiny": Preset(
@@ -87,6 +96,9 @@ PRESETS = {
         Tuning(beta=300, learning_rate=5e-4, steps=100, rank=32, validations=2, targets=("to_q", "to_k")),
         Limits.fixed(64, 64, 9),
         parameters=2e6,
+        width=128,
+        layers=6,
+        pixels_per_token=64,
     ),
     "cogvideox-5b": Preset(
         "THUDM/CogVideoX-5b-I2V",
@@ -96,6 +108,8 @@ PRESETS = {
         # At any other length, diffusers silently replaces the learned position table.
         Limits.fixed(720, 480, 49),
         parameters=5.6e9,
+        width=3072,
+        layers=42,
     ),
     "cogvideox1.5-5b": Preset(
         "THUDM/CogVideoX1.5-5B-I2V",
@@ -104,6 +118,9 @@ PRESETS = {
         Tuning(beta=5000),
         Limits(short_side=range(768, 769), long_side=range(768, 1361, 16), frames=range(17, 162, 16)),
         parameters=5.6e9,
+        width=3072,
+        layers=42,
+        pixels_per_token=512,
     ),
     "wan2.1-14b": _WAN_480P,
     "wan2.1-14b-720p": replace(
@@ -125,6 +142,9 @@ PRESETS = {
         Tuning(beta=2000, rank=32),
         Limits.up_to(32, 32 * 1024, 4, 4093),
         parameters=5e9,
+        width=3072,
+        layers=30,
+        pixels_per_token=1024,
     ),
 }
 SCHEDULERS = {"cogvideox": ("dpm", "ddim"), "wan": ("unipc", "euler")}

@@ -70,7 +70,8 @@ def preset_of_folder(folder: Path) -> Preset:
     preset = recognise(folder, index, transformer, read_config(folder, "vae/config.json"))
     width = transformer["num_attention_heads"] * transformer["attention_head_dim"]
     estimate = 12 * transformer["num_layers"] * width**2
-    return replace(preset, parameters=estimate) if estimate < preset.parameters / 2 else preset
+    own = replace(preset, parameters=estimate, width=width, layers=transformer["num_layers"])
+    return own if estimate < preset.parameters / 2 else preset
 
 
 def _cogvideox(folder: Path, index: dict[str, Any], transformer: dict[str, Any], vae: dict[str, Any]) -> Preset:

@@ -1,6 +1,7 @@
 """The user's generator as its settings name it. Everything here is known, or refused, before any weights load."""
 
 import gc
+import math
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -13,7 +14,7 @@ from anialign.formats import read_manifest
 from anialign.models.generator.presets import PRESETS, SCHEDULERS, Sampler, Tuning
 from anialign.models.generator.recognition import preset_of_file, preset_of_folder, tensor_shapes
 from anialign.models.hub import SUFFIXES, model_folder
-from anialign.settings import Compute, FinetuneSettings, GeneratorSettings, Lora, Sampling
+from anialign.settings import Compute, FinetuneSettings, GenerateSettings, GeneratorSettings, Lora, Sampling
 
 if TYPE_CHECKING:
     from anialign.models.generator.family import Generator
@@ -58,6 +59,12 @@ class Source:
 
     def rendering(self, changes: Sampling) -> Sampler:
         return self._changed(self.sampler, changes)
+
+    def drafting(self, settings: GenerateSettings) -> Sampler:
+        """For candidates, which no one watches."""
+        steps = settings.steps or math.ceil(self.preset.draft_steps * self.sampler.steps)
+        share = self.preset.draft_guided if settings.guided_share is None else settings.guided_share
+        return replace(self.sampler, steps=steps, guided_share=share)
 
     def tuning(self, settings: FinetuneSettings) -> Tuning:
         changes = settings.model_dump(exclude_none=True, include=set(Tuning.__dataclass_fields__))

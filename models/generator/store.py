@@ -9,17 +9,19 @@ import numpy as np
 from PIL import Image
 
 from anialign.errors import UserError
-from anialign.files import digest, file_digest, written_whole
+from anialign.files import digest, file_digest, write_text, written_whole
 from anialign.images import fitted, read_image, write_png
 from anialign.models.generator.presets import Sampler
 from anialign.models.generator.source import Source, lora_digests
 from anialign.models.parallel import in_batches, side_by_side
-from anialign.progress import track
+from anialign.progress import say, track
 from anialign.settings import Lora
 from anialign.video import write_video
 
 # Part of every name in the store. Raise it when a seed comes to mean another clip.
 SAMPLER_VERSION = 1
+MOST_FAILURES_AT_FIRST = 3
+FILE_KINDS = ("condition", "image", "negative", "latents", "clip")
 
 
 @dataclass(frozen=True)
@@ -41,14 +43,11 @@ class Sample:
     latents: str
     clip: str
 
-    @property
-    def files(self) -> tuple[str, ...]:
-        return self.condition, self.image, self.negative, self.latents, self.clip
-
 
 class SampleStore:
     def __init__(self, folder: Path, source: Source, sampler: Sampler | None = None) -> None:
         self.folder, self.source, self.sampler = folder, source, sampler or source.sampler
+        self._sound = self._failed = 0
 
     def fetch(self, requests: Sequence[Request], label: str, adapter: tuple[Lora, ...] = ()) -> list[Sample]:
         """Each request's files, sampling those that the store lacks."""
@@ -77,7 +76,11 @@ class SampleStore:
         return [name(request) for request in requests]
 
     def has(self, *names: str) -> bool:
-        return all((self.folder / name).is_file() for name in names)
+        """A machine that loses power may leave a file that was whole empty."""
+        return all((path := self.folder / name).is_file() and path.stat().st_size for name in names)
+
+    def failed(self, sample: Sample) -> bool:
+        return (self.folder / f"{sample.clip}.nan").exists()
 
     def encode(self, requests: Sequence[Request], label: str, adapter: tuple[Lora, ...] = ()) -> list[Sample]:
         """Stores the conditions that it lacks, and unloads the encoders."""
@@ -110,12 +113,12 @@ class SampleStore:
             with Image.open(self.folder / sample.image) as image:
                 return image.size
 
-        generator, preset = self.source.generator, self.source.preset
+        generator = self.source.generator
         # Loaded here, or each thread would load its own.
         _ = generator.experts, generator.vae
-        batches, label = in_batches(samples, size, preset.batch), f"{label}, sampling batches"
+        batches, label = in_batches(samples, size, generator.batch), f"{label}, sampling batches"
         # A GPU needs no threads to keep it busy, and a large model fills its device.
-        if preset.small and generator.device.type == "cpu" and generator.thread_safe:
+        if generator.batch > 1 and generator.device.type == "cpu" and generator.thread_safe:
             side_by_side(lambda batch: self._sample(batch, out), batches, label)
         else:
             for batch in track(batches, label):
@@ -132,12 +135,21 @@ class SampleStore:
         latents = generator.sample(condition, negative, [sample.seed for sample in batch], self.sampler)
         for sample, own, frames in zip(batch, latents, generator.decode(latents), strict=True):
             if not own.isfinite().all():
-                raise UserError(
-                    f"{self.folder / sample.image}, seed {sample.seed}: {self.source.settings.model} sampled NaN. "
-                    "Check its weights and LoRAs, or lower the guidance."
-                )
+                self._note_failure(sample, out)
+                own, frames = own.new_zeros(own.shape), np.zeros_like(frames)
+            else:
+                self._sound += 1
             _write_tensors(out / sample.latents, {"latents": own})
             write_video(out / sample.clip, frames, self.sampler.fps)
+
+    def _note_failure(self, sample: Sample, out: Path) -> None:
+        """A black clip takes its place. It counts against a model in evaluation, and is never trained on."""
+        place = f"{self.folder / sample.image}, seed {sample.seed}: {self.source.settings.model} sampled NaN"
+        self._failed += 1
+        if self._failed > max(self._sound, MOST_FAILURES_AT_FIRST):
+            raise UserError(f"{place}, as it mostly does. Check its weights and LoRAs, or lower the guidance.")
+        say(f"{place}.")
+        write_text(out / f"{sample.clip}.nan", "")
 
 
 def _write_tensors(path: Path, tensors: dict[str, Any]) -> None:

@@ -6,8 +6,8 @@ from pathlib import Path
 
 from safetensors import SafetensorError
 
-from anialign.dimensions import DIMENSIONS
-from anialign.errors import UserError
+from anialign.dimensions import DIMENSIONS, MOST_PROMPT_LETTERS
+from anialign.errors import BadMedia, UserError
 from anialign.formats import read_manifest, write_manifest
 from anialign.models.reward.dimensions import WEIGH
 from anialign.models.reward.evidence import Observation
@@ -58,13 +58,20 @@ class RewardModel:
         return cls(Backbones(**manifest.pop("backbones")), heads, **manifest, cast=cast)
 
     def save(self, folder: Path) -> None:
-        write_manifest(folder, "reward", asdict(self) | {"heads": list(self.heads), "cast": bool(self.cast)})
+        plain = {name: getattr(self, name) for name in ("weights", "ratings", "weight_digests")}
+        write_manifest(
+            folder,
+            "reward",
+            {"backbones": asdict(self.backbones), "heads": list(self.heads), "cast": bool(self.cast), **plain},
+        )
         if self.cast:
             shutil.copytree(self.cast, folder / "characters")
         for name, head in self.heads.items():
             head.save(folder / f"{name}.safetensors")
 
     def judge(self, clip: Path, prompt: str, image: Path | None) -> Judgement:
+        if len(prompt) > MOST_PROMPT_LETTERS:
+            raise BadMedia(f"{clip}: its prompt is longer than {MOST_PROMPT_LETTERS:,} characters.")
         for model, trained_on in self.weight_digests.items():
             if self.observer.weight_digests[model] != trained_on:
                 raise UserError(f"{model}: its weights have changed since this reward was trained. Train it again.")

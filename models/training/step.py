@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from anialign.errors import UserError
 from anialign.files import derived_seed
 from anialign.models.generator.adapter import Adapter
 from anialign.models.generator.presets import Tuning
@@ -25,6 +26,8 @@ class Trainer:
     def __init__(self, adapter: Adapter, objective: str, tuning: Tuning, seed: int, team: Team) -> None:
         self.adapter, self.generator, self.team = adapter, adapter.generator, team
         self.objective, self.tuning, self.seed = OBJECTIVES[objective], tuning, seed
+        if self.generator.sharded and tuning.pairs_per_step % team.size:
+            raise UserError(f"With fsdp, finetune.pairs_per_step must be a multiple of the {team.size} processes.")
         self.optimiser = torch.optim.AdamW(adapter.vectors, lr=tuning.learning_rate, weight_decay=0)
 
     def step(self, pairs: Sequence[Pair], step: int) -> Metrics:
@@ -48,8 +51,8 @@ class Trainer:
         self.optimiser.param_groups[0]["lr"] = rate * self.tuning.learning_rate
         self.optimiser.step()
         self.adapter.apply()
-        shares = self.team.gathered([totals])
-        means = {name: sum(share[name] for share in shares) / len(pairs) for name in shares[0]}
+        shares = self.team.gathered([dict(totals)])
+        means = {name: sum(share.get(name, 0) for share in shares) / len(pairs) for name in shares[0]}
         return {**means, "gradient_norm": norm.item()}
 
     @torch.no_grad()
@@ -60,7 +63,7 @@ class Trainer:
         def kind(probe: Noised) -> tuple[object, ...]:
             return probe.clip.shape, probe.position >= self.generator.spans[0][0]
 
-        batches = in_batches(probes, kind, self.generator.preset.batch)
+        batches = in_batches(probes, kind, self.generator.batch)
         # Every member of the team has to call the same expert at the same time.
         by_expert = in_batches(batches, lambda batch: kind(batch[0])[1], len(batches))
         return sum(error for own in by_expert for error in self.team.each(self._summed_errors, own)) / DRIFT_PROBES
@@ -70,13 +73,13 @@ class Trainer:
 
     @property
     def _pairs_at_once(self) -> int:
-        return max(self.generator.preset.batch // 2, 1)
+        return max(self.generator.batch // 2, 1)
 
     def _gradient(self, batch: Sequence[tuple[Pair, Noised]], expert: int) -> tuple[Tensor, Metrics]:
         """Both are sums over the batch."""
         # The sides of a pair share the prompt, the start image, the noise and the timestep.
         clips = [won for _, won in batch] + [replace(won, clip=pair.lost) for pair, won in batch]
-        together = self.generator.preset.batch > 1
+        together = self.generator.batch > 1
         inputs = [load(clips)] if together else [load([clip]) for clip in clips]
         with self.adapter.off():
             reference = Sides(*torch.cat([self.generator.errors(*each) for each in inputs]).chunk(2))

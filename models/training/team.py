@@ -1,4 +1,4 @@
-"""The processes that `accelerate launch` started for one training. Alone, a process is a team of one."""
+"""The processes that share one training, joined by accelerate. Alone, a process is a team of one."""
 
 from collections.abc import Callable, Sequence
 from typing import TypeVar

@@ -1,5 +1,4 @@
 import re
-import shutil
 import sys
 
 import pandas as pd
@@ -12,7 +11,7 @@ from anialign.dimensions import DIMENSIONS
 from anialign.params import read_settings, write_settings
 from anialign.video import read_frames
 
-AFTER_BETA = ["finetune@gapo", "finetune@dpo", "finetune@sft", "evaluate", "register"]
+AFTER_BETA = ["finetune@gapo", "finetune@dpo", "finetune@sft", "champion", "evaluate", "register"]
 
 
 def ran(done):
@@ -47,7 +46,8 @@ def test_neither_driver_repeats_finished_work(finished, shell):
 def test_changing_beta_reruns_fine_tuning_and_what_follows_and_nothing_before(finished, shell):
     params = (finished / "params.yaml").read_text()
     planned = shell("anialign", "run", "--dry-run", "--set", "finetune.beta=33", cwd=finished).stdout
-    assert [line.partition(":")[0] for line in planned.splitlines()] == AFTER_BETA
+    assert [line.partition(":")[0] for line in planned.partition("\n\n")[0].splitlines()] == AFTER_BETA
+    assert "16 clips of" in planned
     assert (finished / "params.yaml").read_text() == params
 
     write_settings(
@@ -72,20 +72,22 @@ def test_a_versions_run_has_its_settings_data_hash_and_commit(finished):
     assert len(client.get_metric_history(training.info.run_id, "loss")) == 4
 
 
-def test_both_champions_load_and_give_what_the_workspace_does(finished, shell, load, tmp_path):
+def test_both_champions_of_a_moved_workspace_give_what_it_does(finished, copied, shell, load, tmp_path):
     # Two prompts cannot earn a promotion, so this copy is told that they did.
-    copy = shutil.copytree(finished, tmp_path / "copy", ignore=shutil.ignore_patterns("mlflow.db", ".work"))
+    copy, versions = copied, len(registry(copied).search_model_versions())
     report = copy / "reports/evaluation.json"
     report.write_text(re.sub(r'"reasons": \[.*?\]', '"reasons": []', report.read_text(), flags=re.DOTALL))
-    for _ in range(2):
-        shell("anialign", "stage", "register", cwd=copy)
-    assert len(registry(copy).search_model_versions()) == 2
+    shell("anialign", "stage", "register", cwd=copy)
+    assert len(registry(copy).search_model_versions()) == versions
+    copy = copy.rename(tmp_path / "moved 移動")
 
     group = load(copy / "artifacts/scores.json")["groups"][0]
     candidate = group["candidates"][0]
     files = {name: str(copy / "artifacts/candidates" / candidate[name]) for name in ("clip", "image")}
     rows = [{**files, "prompt": group["prompt"], "seed": candidate["seed"], "out": str(tmp_path / "made.mp4")}]
+    # Nothing may be read from where the models were first written.
     program = (
+        f"import sys; sys.addaudithook(lambda event, a: event == 'open' and {str(finished)!r} in str(a[0]) and sys.exit(9))\n"
         f"import mlflow; mlflow.set_tracking_uri('sqlite:///{copy}/mlflow.db'); load = mlflow.pyfunc.load_model\n"
         f"load('models:/anime-generator@champion').predict({rows!r})\n"
         f"print(load('models:/anime-reward@champion').predict({rows!r})['reward'][0])"
@@ -119,6 +121,7 @@ def test_a_version_is_promoted_by_hand_exported_and_its_workspace_restored(finis
 
 def test_a_second_run_in_one_workspace_is_refused(finished, shell):
     with FileLock(finished / ".work/run.lock"):
+        assert "another run" in shell("anialign", "stage", "mine", cwd=finished, status=2).stderr
         assert "another run is using this workspace" in shell("anialign", "run", cwd=finished, status=2).stderr
 
 

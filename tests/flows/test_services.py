@@ -33,15 +33,10 @@ TASKS = {*PARTS, *(f"train_reward@{name}" for name in DIMENSIONS), "finetune@gap
 }
 
 
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as server:
-        return str(server.getsockname()[1])
-
-
 @contextmanager
-def services(folder):
+def services(folder, free_port):
     """Yields the two addresses. On the way out: everything listened on loopback, and Ctrl-C leaves no process."""
-    command = ["anialign", "up", "--prefect-port", free_port(), "--mlflow-port", free_port()]
+    command = ["anialign", "up", "--prefect-port", str(free_port()), "--mlflow-port", str(free_port())]
     with psutil.Popen(command, cwd=folder, env=command_environment(), stdout=subprocess.PIPE, text=True) as up:
         try:
             yield [up.stdout.readline().split()[1] for _ in range(2)]
@@ -64,12 +59,12 @@ def field(page, title):
     return page.get_by_text(f"{title} (Optional)", exact=True).locator("xpath=ancestor::*[.//*[@role='tablist']][1]")
 
 
-def test_a_run_started_in_the_prefect_ui_shows_its_stages_and_reaches_the_registry(finished, browser):
+def test_a_run_started_in_the_prefect_ui_shows_its_stages_and_reaches_the_registry(finished, browser, free_port):
     client = MlflowClient(f"sqlite:///{finished / 'mlflow.db'}")
     versions = len(client.search_model_versions("name = 'anime-generator'"))
     page = browser.new_page(viewport={"width": 1400, "height": 2400})
-    with services(finished) as (prefect, mlflow):
-        assert {each["name"] for each in ask(prefect, "deployments/filter", {})} == {"pipeline", *PARTS}
+    with services(finished, free_port) as (prefect, mlflow):
+        assert {each["name"] for each in ask(prefect, "deployments/filter", {})} == {"pipeline", "gpu", *PARTS}
         page.goto(f"{prefect}/deployments")
         page.get_by_role("link", name="pipeline", exact=True).click()
         page.get_by_role("button", name="Run", exact=True).first.click()
@@ -96,6 +91,12 @@ def test_a_run_started_in_the_prefect_ui_shows_its_stages_and_reaches_the_regist
         tasks = ask(prefect, "task_runs/filter", {"flow_runs": {"id": {"any_": [run]}}})
         states = {task["name"]: task["state_name"] for task in tasks}
         assert (states["generate"], states["finetune@gapo"]) == ("Cached", "Completed")
+        children = ask(prefect, "flow_runs/filter", {"deployments": {"name": {"any_": ["gpu"]}}})
+        assert {(child["name"], child["work_pool_name"]) for child in children} >= {
+            ("finetune@gapo", "gpu"),
+            ("evaluate", "gpu"),
+        }
+        assert "Nothing is promoted" in ask(prefect, "artifacts/evaluation/latest")["data"]
 
         page.goto(f"{mlflow}/#/models")
         # MLflow greets a new browser with a dialog.
@@ -103,6 +104,8 @@ def test_a_run_started_in_the_prefect_ui_shows_its_stages_and_reaches_the_regist
         page.get_by_role("link", name="anime-generator").click()
         page.get_by_role("link", name=f"Version {versions + 1}", exact=True).click()
         expect(page.get_by_text("too few test prompts").first).to_be_visible(timeout=30_000)
+        page.get_by_role("link", name="Report", exact=True).click()
+        expect(page.frame_locator("iframe").first.locator("h1")).to_contain_text("Nothing is promoted", timeout=30_000)
     newest = client.get_model_version("anime-generator", str(versions + 1))
     assert client.get_run(newest.run_id).data.params["finetune.beta"] == "77.0"
 

@@ -57,7 +57,7 @@ def test_simulated_answers_never_mix_with_peoples(drawn):
         return Answer("rate", rater, "a", {"about": {"clip": "a.mp4"}, "scores": {"motion": 0.5}}, simulated)
 
     drawn(name="data/a.mp4")
-    log, found = AnswerLog(workspace.ANSWER_LOG, workspace.ANSWERS), []
+    log, found = AnswerLog(workspace.answer_log(), workspace.ANSWERS), []
     for each in (answer("script", True), answer("aki", False)):
         log.add([each])
         log.synchronised()

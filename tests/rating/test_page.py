@@ -1,15 +1,15 @@
 import re
-import shutil
-import socket
 import subprocess
 from contextlib import contextmanager
 from urllib.error import HTTPError
 from urllib.request import Request, urlopen
 
 import pytest
+from PIL import Image
 from playwright.sync_api import expect
 
 from anialign.dataset.answers import AnswerLog
+from anialign.video import read_frames
 from anialign.workspace import command_environment
 
 
@@ -22,11 +22,6 @@ def server(folder, *options):
             yield process.stdout.readline().strip()
         finally:
             process.kill()
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return listener.getsockname()[1]
 
 
 class Rater:
@@ -52,8 +47,10 @@ class Rater:
         return self.page.locator("main").get_attribute("data-item")
 
 
-def test_two_raters_lose_nothing_to_a_kill_and_the_next_run_learns_from_them(finished, browser, shell, load, tmp_path):
-    folder = shutil.copytree(finished, tmp_path / "copy", symlinks=True, ignore=shutil.ignore_patterns("mlflow.db"))
+def test_two_raters_lose_nothing_to_a_kill_and_the_next_run_learns_from_them(
+    copied, browser, shell, load, free_port, tmp_path
+):
+    folder = copied
     port, heads = free_port(), (folder / "artifacts/heads/motion/results.json").read_bytes()
     sampled = {path: path.stat().st_mtime_ns for path in (folder / "samples/clips").iterdir()}
     with server(folder, "--port", port) as address:
@@ -115,11 +112,7 @@ def test_two_raters_lose_nothing_to_a_kill_and_the_next_run_learns_from_them(fin
     assert {path: path.stat().st_mtime_ns for path in (folder / "samples/clips").iterdir()} == sampled
 
 
-def test_a_gif_plays_and_nothing_but_the_studys_media_is_served(drawn, browser, shell, tmp_path):
-    from PIL import Image
-
-    from anialign.video import read_frames
-
+def test_a_gif_plays_and_nothing_but_the_studys_media_is_served(drawn, browser, shell, free_port, tmp_path):
     first, *rest = map(Image.fromarray, read_frames(drawn()[0])[:, :63, :61])
     first.save(tmp_path / "a.gif", save_all=True, append_images=rest, duration=120)
     (tmp_path / "clips.csv").write_text("clip,prompt\na.gif,<script>document.title='run'</script>\n")

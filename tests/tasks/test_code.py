@@ -21,7 +21,7 @@ def test_a_stage_reruns_for_its_own_code_and_only_for_that(tmp_path, shell):
 
     assert changed_by("models/objectives.py", "\n# A comment.\n") == set()
     assert changed_by("models/objectives.py", "\nX = 1\n") == {"finetune"}
-    assert changed_by("report/templates/evaluation.html", "<p>") == {"evaluate"}
+    assert changed_by("report/templates/evaluation.html", "<p>") == {"evaluate", "validate"}
     assert changed_by("models/reward/movement.py", "\nX = 1\n") == {
         "features",
         "reward",

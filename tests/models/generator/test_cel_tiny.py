@@ -3,13 +3,16 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from anialign.dataset.records import Prompt
 from anialign.demo.drawing import start_image
 from anialign.demo.scene import Scene
 from anialign.demo.truth import quality_parts
+from anialign.errors import UserError
 from anialign.models.generator.family import stacked
 from anialign.models.generator.source import Source
 from anialign.models.generator.store import Request, SampleStore
-from anialign.settings import GeneratorSettings, Lora
+from anialign.settings import GeneratorSettings, Lora, Settings
+from anialign.tasks import generate
 
 
 @pytest.fixture
@@ -45,3 +48,19 @@ def test_a_finished_clip_is_never_sampled_again_and_no_other_is_taken_for_it(sou
     changes += [{"loras": (Lora(file=style, strength=strength),)} for strength in (1, 0.5)]
     names = [SampleStore(store.folder, source, replace(sampler, **each)).names(requests)[0].clip for each in changes]
     assert len({first[0].clip, *names}) == 6
+
+
+def test_a_candidate_that_is_nan_is_left_out_and_a_broken_model_is_refused(source, drawn, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    _, text, image = drawn()
+    prompts, spoiled = [Prompt(text, str(image), "", "train")], [slice(1, 2)]
+
+    def overflow(_module, _inputs, output):
+        output[spoiled[0]] = float("nan")
+
+    source.generator.experts[0].proj_out.register_forward_hook(overflow)
+    [group] = generate.sample(Settings(), source, prompts, [])["groups"]
+    assert len(group["candidates"]) == 3
+    spoiled[0] = slice(None)
+    with pytest.raises(UserError, match="sampled NaN, as it mostly does"):
+        generate.sample(Settings(seed=1), source, prompts, [])

@@ -11,7 +11,7 @@ from anialign import workspace
 from anialign.cli.registry import Form, export
 from anialign.files import read_json, write_json
 from anialign.params import read_settings
-from anialign.tasks import evaluate, finetune, generate, mine, score
+from anialign.tasks import champion, evaluate, finetune, generate, mine, score
 
 
 @pytest.mark.parametrize("model", MODELS)
@@ -37,6 +37,7 @@ def test_generate_finetune_evaluate_and_export(finished, folder_of, stock_of, st
         stage.run(settings)
     for objective in ("gapo", "dpo", "sft"):
         finetune.run(settings, objective)
+    champion.run(settings)
     evaluate.run(settings)
     [results] = read_json(workspace.EVALUATION)["variants"].values()
     assert (results["steps"], results["reward_gain"]["mean"] != 0) == (4, True)

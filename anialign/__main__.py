@@ -1,0 +1,5 @@
+"""`python -m anialign`."""
+
+from anialign.cli import main
+
+main()

@@ -1,0 +1,29 @@
+"""One run at a time in a workspace."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from anialign import workspace
+from anialign.errors import UserError
+from anialign.processes import OWNER
+
+
+@contextmanager
+def exclusive_run() -> Iterator[None]:
+    """The system releases this lock when its holder dies, so it is never stale. A run's stages share the run's."""
+    if OWNER in os.environ:
+        yield
+        return
+    lock = FileLock((workspace.WORK / "run.lock").resolve(), is_singleton=True)
+    try:
+        lock.acquire(blocking=False)
+    except Timeout as error:
+        raise UserError(f"{Path.cwd()}: another run is using this workspace. Wait for it, or stop it.") from error
+    try:
+        yield
+    finally:
+        lock.release()

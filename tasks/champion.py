@@ -1,0 +1,29 @@
+"""Stage: fetch the registry's present champion, so that the machine that evaluates needs no registry."""
+
+import shutil
+
+from anialign import workspace
+from anialign.errors import UserError
+from anialign.files import write_json, written_whole
+from anialign.formats import read_manifest
+from anialign.models.generator.source import adapter_content
+from anialign.registry import GENERATOR_NAME, Registered, registered_folder
+from anialign.settings import Settings
+from anialign.tasks.delivery import reaching_mlflow
+
+
+def run(settings: Settings) -> None:
+    ours, version, trouble = workspace.ADAPTERS / "gapo", None, None
+    with written_whole(workspace.CHAMPION) as folder:
+        if not read_manifest(ours, "adapter")["empty_because"]:
+            with reaching_mlflow():
+                found = Registered(GENERATOR_NAME).champion()
+            version = found and str(found.version)
+            if found and found.tags.get("content") != adapter_content(ours):
+                try:
+                    shutil.copytree(
+                        registered_folder(f"models:/{GENERATOR_NAME}/{version}", "adapter"), folder / "adapter"
+                    )
+                except UserError as error:
+                    trouble = str(error).rstrip(".")
+        write_json(folder / "champion.json", {"version": version, "trouble": trouble})

@@ -1,0 +1,114 @@
+"""After each fault nothing finished is lost, nothing half-written is taken for whole, and the same command goes on."""
+
+import random
+import shutil
+import signal
+import sqlite3
+import subprocess
+from contextlib import closing
+
+import psutil
+import pytest
+from servers import kill_tree, stages_running_in, wait_for
+
+from anialign.params import read_settings, write_settings
+from anialign.workspace import PACKAGE, command_environment, stage_pools
+
+DRIVERS = {"prefect": ["anialign", "run"], "dvc": ["dvc", "repro"]}
+RESULTS = ("artifacts/pairs.json", "artifacts/adapters/gapo/pytorch_lora_weights.safetensors")
+
+
+def started(command, folder):
+    """With Ctrl-C as a terminal would have it, even where the tests run in the background."""
+    return subprocess.Popen(
+        command,
+        cwd=folder,
+        env=command_environment(),
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.default_int_handler),
+    )
+
+
+def reach(stage, process, folder):
+    """Waits until that stage is running."""
+
+    def running():
+        assert process.poll() is None, f"it ended before {stage}"
+        return any(
+            stage in each.info["cmdline"] and "stage" in each.info["cmdline"] for each in stages_running_in(folder)
+        )
+
+    wait_for(running)
+
+
+def flow_states(folder):
+    with closing(sqlite3.connect(folder / ".work/prefect/prefect.db")) as database:
+        return [state for (state,) in database.execute("SELECT state_type FROM flow_run ORDER BY created")]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("driver", DRIVERS)
+def test_a_kill_in_every_stage_changes_no_result(finished, shell, tmp_path, driver):
+    folder, rng = tmp_path / "killed", random.Random(driver)
+    shutil.copytree(finished / "data", folder / "data")
+    changes = {"objectives": {"dpo": False, "sft": False}}
+    write_settings(folder / "params.yaml", read_settings(finished / "params.yaml").changed(changes))
+    shell("anialign", "init", folder)
+    for stage in [name for name in stage_pools(PACKAGE / "pipeline.yaml") if name != "code"]:
+        with started(DRIVERS[driver], folder) as process:
+            running = reach(stage, process, folder)
+            # Some way into the stage, and no later than its end.
+            psutil.wait_procs(running, rng.uniform(0.3, 12 if stage in ("generate", "finetune", "evaluate") else 2))
+            process.kill() if rng.random() < 0.5 else kill_tree(process)
+        wait_for(lambda: not stages_running_in(folder), 20)
+    shell(*DRIVERS[driver], cwd=folder)
+    for name in RESULTS:
+        assert (folder / name).read_bytes() == (finished / name).read_bytes()
+    assert "up to date" in shell("anialign", "run", cwd=folder).stderr
+    assert not any((folder / "artifacts").rglob(".partial-*"))
+    assert driver == "dvc" or "RUNNING" not in flow_states(folder)
+
+
+def test_ctrl_c_and_a_kill_leave_no_process_and_no_run_that_blocks_the_next(finished, copied, shell):
+    shutil.rmtree(copied / "artifacts/adapters/gapo")
+    shutil.rmtree(copied / ".dvc/cache/runs")
+    (copied / "dvc.lock").write_text((copied / "dvc.lock").read_text().replace("finetune@gapo:", "forgotten:"))
+    for stop in (signal.SIGINT, signal.SIGKILL):
+        with started(["anialign", "run", "finetune@gapo"], copied) as process:
+            reach("finetune", process, copied)
+            if stop == signal.SIGKILL:
+                wait_for(lambda: any(copied.glob(".work/finetune/gapo/*/checkpoint.pt")))
+            process.send_signal(stop)
+        wait_for(lambda: not stages_running_in(copied), 20)
+    shell("anialign", "run", "finetune@gapo", cwd=copied)
+    assert (copied / RESULTS[1]).read_bytes() == (finished / RESULTS[1]).read_bytes()
+    assert flow_states(copied)[-3:] == ["CRASHED", "CRASHED", "COMPLETED"]
+
+
+def test_with_the_models_cached_it_runs_offline_and_mends_a_damaged_cache(copied, shell, free_port, tmp_path):
+    scores = (copied / "artifacts/scores.json").read_bytes()
+    offline = {"HF_ENDPOINT": f"http://127.0.0.1:{free_port()}", "ANIALIGN_CACHE": str(tmp_path / "cache")}
+    shutil.copytree(command_environment()["ANIALIGN_CACHE"], tmp_path / "cache")
+    for entry in (tmp_path / "cache").glob("[cf]l*/*/*"):
+        content = bytearray(entry.read_bytes())
+        content[-2] ^= 0x40
+        entry.write_bytes(content)
+    shell("anialign", "stage", "score", cwd=copied, **offline)
+    assert (copied / "artifacts/scores.json").read_bytes() == scores
+
+
+def test_a_full_disk_is_named_and_harms_nothing(copied, shell, tmp_path):
+    small, clips = tmp_path / "small", copied / "samples/clips"
+    small.mkdir()
+    if subprocess.call(["mount", "-t", "tmpfs", "-o", "size=200k", "tmpfs", small]):
+        pytest.skip("a small file system cannot be mounted here")
+    try:
+        shutil.rmtree(clips)
+        clips.symlink_to(small)
+        expected = {path: path.read_bytes() for path in (copied / "artifacts/candidates/clips").iterdir()}
+        said = shell("anialign", "stage", "generate", cwd=copied, status=1).stderr
+        assert ("The disk is full" in said, "Traceback" in said) == (True, False)
+        subprocess.run(["mount", "-o", "remount,size=9m", small], check=True)
+        shell("anialign", "stage", "generate", cwd=copied)
+        assert {path: path.read_bytes() for path in expected} == expected
+    finally:
+        subprocess.run(["umount", small], check=True)
