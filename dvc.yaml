@@ -88,10 +88,12 @@ stages:
 
   champion:
     cmd: anialign stage champion
-    deps: [artifacts/adapters/gapo]
-    params: [code.yaml: [champion]]
+    # The registry can be no dependency, so this runs whenever there is something new to evaluate.
+    deps: [artifacts/adapters/gapo, artifacts/reward, artifacts/dataset/prompts/test.json, artifacts/dataset/study.json]
+    params: [evaluate, code.yaml: [champion]]
     outs:
-      - artifacts/champion
+      # Or DVC would restore the champion of an earlier day.
+      - artifacts/champion: {persist: true}
     meta: {pool: cpu}
 
   evaluate:

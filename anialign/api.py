@@ -11,9 +11,9 @@ import pandas as pd
 
 from anialign.dimensions import DIMENSIONS
 from anialign.errors import BadMedia, UserError
+from anialign.models.parallel import side_by_side
 from anialign.models.reward.model import RewardModel
 from anialign.models.reward.presets import PRESETS
-from anialign.progress import track
 from anialign.registry import is_uri, registered_folder
 from anialign.settings import RewardSettings
 
@@ -54,9 +54,10 @@ class Reward:
         """
         paths = [clips] if isinstance(clips, str | PathLike) else list(clips)
         jobs = list(zip(paths, _each(prompts, len(paths), "prompts"), _each(images, len(paths), "images"), strict=True))
-        rows = [
-            self._row(Path(clip), prompt or "", image and Path(image)) for clip, prompt, image in track(jobs, "scoring")
-        ]
+        rows = side_by_side(lambda job: self._row(Path(job[0]), job[1] or "", job[2] and Path(job[2])), jobs, "scoring")
+        for row in rows:
+            for note in row.pop("notes", ()):
+                warnings.warn(f"{row['clip']}: {note}", stacklevel=2)
         table = pd.DataFrame(rows, columns=["clip", *SCORES, *SIZES, "error"])
         return table.astype(dict.fromkeys(SCORES, float) | dict.fromkeys(SIZES, "Int64"))
 
@@ -65,9 +66,7 @@ class Reward:
             judgement = self.model.judge(clip, prompt, image)
         except BadMedia as error:
             return {"clip": str(clip), "error": str(error)}
-        for note in judgement.notes:
-            warnings.warn(f"{clip}: {note}", stacklevel=4)
-        return {"clip": str(clip), **judgement.scores, **judgement.size, "error": ""}
+        return {"clip": str(clip), **judgement.scores, **judgement.size, "error": "", "notes": judgement.notes}
 
 
 def _each(given: Any, count: int, name: str) -> list[Any]:

@@ -27,3 +27,8 @@ def exclusive_run() -> Iterator[None]:
         yield
     finally:
         lock.release()
+
+
+def data_lock() -> FileLock:
+    """Keeps the rating page from writing to `data/` while DVC takes a version of it."""
+    return FileLock(workspace.WORK / "data.lock")

@@ -14,6 +14,8 @@ from typing import Any
 import psutil
 
 from anialign.environment import KEEP_FREED_MEMORY
+from anialign.errors import without_passwords
+from anialign.progress import say
 from anialign.workspace import command_environment
 
 OWNER = "ANIALIGN_OWNER"
@@ -44,10 +46,7 @@ def die_with_owner() -> None:
     host, _, pid = os.environ.get(OWNER, "").partition(" ")
     watched = [each for each in psutil.Process().parents()[:2] if _is_dvc(each)]
     try:
-        # Under Slurm the owner is on another machine, and Slurm does the watching.
-        watched += (
-            [psutil.Process(int(pid))] if host == socket.gethostname() and "SLURM_JOB_ID" not in os.environ else []
-        )
+        watched += [psutil.Process(int(pid))] if host == socket.gethostname() else []
     except psutil.NoSuchProcess:
         os._exit(1)
 
@@ -55,9 +54,11 @@ def die_with_owner() -> None:
         with suppress(psutil.NoSuchProcess):
             while all(each.is_running() and each.status() != psutil.STATUS_ZOMBIE for each in watched):
                 time.sleep(0.25)
-        for member in psutil.Process().children(recursive=True):
+        for member in (*psutil.Process().children(recursive=True), psutil.Process()):
             with suppress(psutil.NoSuchProcess):
                 member.terminate()
+        # Time enough to cancel a batch job, for a stage that catches the signal.
+        time.sleep(1)
         os._exit(1)
 
     Thread(target=watch, daemon=True).start()
@@ -70,7 +71,10 @@ def meanwhile(work: Callable[[], object], seconds: float) -> Iterator[None]:
 
     def repeat() -> None:
         while not finished.wait(seconds):
-            work()
+            try:
+                work()
+            except Exception as error:
+                say(f"Trying again in {seconds:g} s: {without_passwords(repr(error))[:300]}")
 
     thread = Thread(target=copy_context().run, args=(repeat,), daemon=True)
     thread.start()

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 from uuid import uuid4
 
+import httpx
 from prefect import get_client
 from prefect.client.schemas import filters
 from prefect.client.schemas.objects import StateType
@@ -22,7 +23,8 @@ from anialign import workspace
 from anialign.errors import RunError, UserError
 from anialign.flows import transfer
 from anialign.flows.preparation import identity
-from anialign.flows.worker import Order, beat_name
+from anialign.flows.worker import SECONDS_BETWEEN_BEATS, Order, beat_name
+from anialign.processes import GRACE_SECONDS
 from anialign.progress import say
 from anialign.settings import Compute
 from anialign.shares import Share
@@ -55,9 +57,11 @@ def end_abandoned_runs() -> None:
     tag, states = _tag(), [StateType.SCHEDULED, StateType.PENDING, StateType.RUNNING, StateType.CANCELLING]
     unfinished = filters.FlowRunFilter.model_validate({"tags": {"all_": [tag]}, "state": {"type": {"any_": states}}})
     with get_client(sync_client=True) as client:
-        for run in client.read_flow_runs(flow_run_filter=unfinished):
+        for run in (abandoned := client.read_flow_runs(flow_run_filter=unfinished)):
             client.set_flow_run_state(run.id, Crashed(message="A later run took over the workspace."), force=True)
         client.update_flow_run(flow_run.id, tags=[*flow_run.tags, tag])
+    if any(run.work_pool_name == "gpu" for run in abandoned):
+        time.sleep(SECONDS_BETWEEN_BEATS + GRACE_SECONDS + 2)
 
 
 @dataclass
@@ -125,8 +129,14 @@ def _see_through(children: Sequence[Child]) -> None:
     try:
         for child in waiting:
             child.start()
-        while waiting := [child for child in waiting if not child.finished()]:
+        while waiting:
             time.sleep(1)
+            try:
+                waiting = [child for child in waiting if not child.finished()]
+            except httpx.TransportError:
+                say("  Prefect's server does not answer. The workers go on meanwhile.")
+                for child in waiting:
+                    child.heard_at = time.monotonic()
     finally:
         for child in waiting:
             child.end(Cancelled(message="Its parent has ended."))

@@ -13,6 +13,7 @@ from dvc.repo import Repo
 
 from anialign import workspace
 from anialign.errors import UserError
+from anialign.locking import data_lock
 
 # DVC prints advice on git to standard output, which is for results.
 logging.getLogger("dvc").setLevel(logging.WARNING)
@@ -78,7 +79,7 @@ def out_of_date(stages: list[Stage]) -> dict[str, str]:
 
 def record_data_version() -> None:
     """`dvc repro -s` would leave data.dvc stale."""
-    with repository() as repo:
+    with data_lock(), repository() as repo:
         if not workspace.DATA_VERSION.exists() or repo.status(str(workspace.DATA_VERSION)):
             repo.add(str(workspace.DATA), relink=False)
 

@@ -32,11 +32,11 @@ def pipeline(settings: Settings, up_to: str | None = None, on_workers: bool = Tr
         on_workers: Send the GPU stages to the work pool `gpu`.
     """
     with exclusive_run(), delivering():
-        # The terminal has done this for its own runs.
-        if deployment.id:
+        end_abandoned_runs()
+        # The terminal has done this for a run that stays on its machine.
+        if deployment.id or on_workers:
             settings = read_settings(workspace.PARAMS).changed(settings.model_dump(exclude_unset=True), "settings")
             prepare_run(settings)
-        end_abandoned_runs()
         close_abandoned()
         finished: dict[str, State] = {}
         for stage in stages_up_to(up_to):

@@ -5,8 +5,9 @@ import shutil
 from anialign import workspace
 from anialign.files import read_json, written_whole
 from anialign.formats import read_manifest
-from anialign.models.generator.source import adapter_content
+from anialign.models.generator.description import adapter_content
 from anialign.progress import say
+from anialign.registry import ALIAS, GENERATOR_NAME
 from anialign.settings import Settings
 
 
@@ -16,7 +17,7 @@ def next_round(settings: Settings, last: int) -> Settings | None:
     adapter = read_manifest(trained, "adapter")
     if settings.generator.start_adapter and not adapter.get("steps"):
         say("This round brought nothing on the validation prompts, so the adapter before it stands.")
-    elif not read_json(workspace.EVALUATION)["promoted"]:
+    elif not read_json(workspace.REGISTRATION).get(GENERATOR_NAME, {}).get(ALIAS):
         say("This round's adapter was not promoted, so no round follows.")
     elif adapter["round"] < last:
         # It becomes an input: DVC deletes a stage's output before the stage reruns.

@@ -4,7 +4,10 @@ import re
 import subprocess
 import sys
 from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
+from typing import Any
 
+import httpx
 from prefect import get_run_logger
 from prefect.artifacts import create_progress_artifact, update_progress_artifact
 
@@ -56,8 +59,15 @@ def _relay(lines: Iterable[str], stage: str) -> int | None:
             say(f"  {line}")
             logger.info(line)
         if progress := PROGRESS_LINE.fullmatch(line):
-            bar = bar or create_progress_artifact(0)
-            update_progress_artifact(bar, 100 * int(progress[1]) / int(progress[2]), f"{stage}: {line}")  # type: ignore[arg-type]
+            bar = _show(bar, 100 * int(progress[1]) / int(progress[2]), f"{stage}: {line}")
     if bar and not status:
-        update_progress_artifact(bar, 100, stage)  # type: ignore[arg-type]
+        _show(bar, 100, stage)
     return status
+
+
+def _show(bar: Any, percent: float, text: str) -> Any:
+    """A server that is down must not cost the stage."""
+    with suppress(httpx.HTTPError):
+        bar = bar or create_progress_artifact(0)
+        update_progress_artifact(bar, percent, text)
+    return bar

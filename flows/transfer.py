@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
+from urllib.parse import urlsplit
 
 from ruamel.yaml import YAML
 
@@ -31,6 +32,10 @@ def pack(stage: str, remote: str) -> dict[str, Any]:
         if remote not in repo.config["remote"]:
             raise UserError(f"compute.remote is {remote}, but DVC has no such remote. Add it with `dvc remote add`.")
         options = {key: value for key, value in repo.config["remote"][remote].items() if key in PUBLIC_OPTIONS}
+        if any(urlsplit(str(value)).password for value in options.values()):
+            raise UserError(
+                f"The address of the remote {remote} holds a password, which Prefect would store. Remove it."
+            )
         wanted, makers = _needs(repo, stage)
         repo.push(makers, remote=remote)
     files = [workspace.GRAPH, workspace.PARAMS, workspace.LOCK, workspace.DATA_VERSION, *wanted]

@@ -6,7 +6,7 @@ from anialign import workspace
 from anialign.errors import UserError
 from anialign.files import write_json, written_whole
 from anialign.formats import read_manifest
-from anialign.models.generator.source import adapter_content
+from anialign.models.generator.description import adapter_content
 from anialign.registry import GENERATOR_NAME, Registered, registered_folder
 from anialign.settings import Settings
 from anialign.tasks.delivery import reaching_mlflow

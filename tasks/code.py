@@ -11,7 +11,7 @@ from anialign import workspace
 from anialign.cache import folder_digest, remembered_digest
 from anialign.errors import UserError
 from anialign.files import digest, file_digest, write_text
-from anialign.models.generator.source import Source, adapter_loras, lora_digests
+from anialign.models.generator.description import Description, adapter_loras, lora_digests
 from anialign.models.hub import SUFFIXES
 from anialign.settings import Settings
 
@@ -40,7 +40,7 @@ def code_hashes(settings: Settings) -> str:
     roots["evaluate"] += [truth.partition(":")[0]] if truth else []
     hashes = {stage: digest([_read(name)[0] for name in imported_by(names)]) for stage, names in roots.items()}
     hashes["truth"] = _truth_hash(truth) if truth else ""
-    source = Source(settings.generator)
+    source = Description(settings.generator)
     start = adapter_loras(Path(settings.generator.start_adapter)) if settings.generator.start_adapter else ()
     # A model on the hub is not downloaded before a stage needs it.
     weights = source.digest if Path(source.preset.pipeline).is_dir() else list(map(remembered_digest, source.files))

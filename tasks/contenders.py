@@ -53,10 +53,15 @@ def sample_cases(
     store = SampleStore(workspace.SAMPLES, source, source.rendering(settings.evaluate.render))
     jobs = {"baseline": (store, ()), **{name: (store, source.adapter(workspace.ADAPTERS / name)) for name in trained}}
     if champion and champion.adapter:
-        jobs["champion"] = (
-            SampleStore(workspace.SAMPLES, champion.source) if champion.source else store,
-            champion.adapter,
-        )
+        own = store
+        if champion.source:
+            champion.source.compute, alike = settings.compute, champion.source.preset.pipeline == source.preset.pipeline
+            own = SampleStore(
+                workspace.SAMPLES,
+                champion.source,
+                champion.source.rendering(settings.evaluate.render) if alike else None,
+            )
+        jobs["champion"] = own, champion.adapter
     repeated = sum(number < FEWEST_PROMPTS for number in part.of(range(len(prompts))))
     prompts = part.of(prompts)
     requests = requests_for(prompts, settings.seed, count)

@@ -48,7 +48,15 @@ def deliver() -> None:
     if any(JOURNALS.glob(f"*/{EVENTS}")):
         with FileLock(workspace.WORK / "delivery.lock"), reaching_mlflow() as client:
             for events in sorted(JOURNALS.glob(f"*/{EVENTS}")):
-                _deliver(client, events.parent)
+                try:
+                    _deliver(client, events.parent)
+                except Exception as error:
+                    if getattr(error, "error_code", None) not in ("RESOURCE_DOES_NOT_EXIST", "INVALID_PARAMETER_VALUE"):
+                        # Each artifact store has exceptions of its own.
+                        raise ConnectionError(error) from error
+                    # Its run has been deleted, or is on another server. It starts again as a new one.
+                    (events.parent / SENT).unlink(missing_ok=True)
+                    _deliver(client, events.parent)
 
 
 def delivered_run(journal: Path) -> str:
@@ -72,7 +80,7 @@ def reaching_mlflow() -> Iterator[Any]:
 def _deliver(client: Any, journal: Path) -> None:
     from mlflow.entities import Metric, Param
 
-    sent = read_json(journal / SENT) if (journal / SENT).exists() else {"run": None, "lines": 0}
+    sent: dict[str, Any] = read_json(journal / SENT) if (journal / SENT).exists() else {"run": None, "lines": 0}
     # The last piece is a line that is still being written, or nothing.
     lines, metrics = (journal / EVENTS).read_text().split("\n")[:-1], []
     for number in range(sent["lines"], len(lines)):

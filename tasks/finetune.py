@@ -15,7 +15,8 @@ from anialign import workspace
 from anialign.cache import folder_digest
 from anialign.files import digest, read_json, write_json, written_whole
 from anialign.formats import read_manifest, write_manifest
-from anialign.models.generator.source import ADAPTER_FILES, Source
+from anialign.models.generator.description import ADAPTER_FILES
+from anialign.models.generator.source import Source
 from anialign.models.hub import SUFFIXES
 from anialign.progress import say
 from anialign.settings import FinetuneSettings, Settings
@@ -33,6 +34,8 @@ def run(settings: Settings, objective: str) -> None:
     mined = read_json(workspace.PAIRS)
     wanted = getattr(settings.objectives, objective)
     empty_because = mined["empty_because"] if wanted else f"objectives.{objective} is off"
+    if settings.generator.start_adapter and objective != "gapo":
+        empty_because = "a later round starts from GAPO's adapter, so it would be no comparison"
     if not empty_because:
         _train(settings, objective, mined["pairs"])
     elif os.environ.get("RANK", "0") == "0":

@@ -31,7 +31,8 @@ def cases_from(prompts: Path, folders: Sequence[Path]) -> list[Case]:
         image = table.locate(cell) if cell else None
         takes = {
             variant: [
-                clip and Take(clip, prompt, image) for clip in (found[line] for line in own.index if line in found)
+                Take(clip, prompt, image) if clip else None
+                for clip in (found[line] for line in own.index if line in found)
             ]
             for variant, found in clips.items()
         }

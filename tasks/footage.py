@@ -1,6 +1,7 @@
 """`anialign dataset cut`: from a folder of footage or start frames to a prompts table that a person can edit."""
 
 import random
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -43,7 +44,10 @@ def make_prompts(folder: Path, out: Path, choices: Choices) -> list[str]:
     if not files:
         raise UserError(f"{folder}: there is no footage and no picture in it.")
     actions = [line.strip() for line in read_text(choices.actions).splitlines() if line.strip()]
-    captions, captioner = _captions(choices.captions), Captioner(choices.captioner) if choices.captioner else None
+    captions, captioner = (
+        _captions(choices.captions, files),
+        Captioner(choices.captioner) if choices.captioner else None,
+    )
     labeller = ActionLabeller(actions, PRESETS["standard"], any(path.suffix.lower() in SUFFIXES for path in files))
     errors: list[str] = []
 
@@ -76,7 +80,9 @@ def make_prompts(folder: Path, out: Path, choices: Choices) -> list[str]:
             shot, film = shots[number], shots[number].file.relative_to(folder).as_posix()
             row = _written(shot, partial, f"{shot.file.stem[:60]}-{number:05}")
             sidecar, start = shot.file.with_suffix(".txt"), shot.frames[0] / shot.fps
-            own = captions.get(shot.file.name) or (read_text(sidecar).strip() if sidecar.is_file() else "")
+            own = captions.get(shot.file) or (read_text(sidecar).strip() if sidecar.is_file() else "")
+            if own and not single[shot.file]:
+                say(f"{shot.file} has several shots, so its caption is not used for the one at {start:.0f} s.")
             if own and single[shot.file]:
                 prompt, origin = own, "yours"
             elif captioner:
@@ -101,12 +107,22 @@ def make_prompts(folder: Path, out: Path, choices: Choices) -> list[str]:
     return sorted(errors)
 
 
-def _captions(path: Path | None) -> dict[str, str]:
+def _captions(path: Path | None, files: Sequence[Path]) -> dict[Path, str]:
+    """By path; or by name alone, where only one file has it."""
     if path is None:
         return {}
-    table = read_table(path, "prompt")
+    table, by_path, by_name = read_table(path, "prompt"), {file.resolve(): file for file in files}, defaultdict(list)
+    for file in files:
+        by_name[file.name].append(file)
+    captions = {}
+    for row in table.rows.itertuples():
+        named = table.locate(row.clip or row.image).resolve()
+        if len(fitting := [by_path[named]] if named in by_path else by_name[named.name]) == 1:
+            captions[fitting[0]] = row.prompt
+        else:
+            table.complain(row.Index, f"{len(fitting) or 'no'} files are called {named.name}. Give its path.")
     refuse_problems(table)
-    return {table.locate(row.clip or row.image).name: row.prompt for row in table.rows.itertuples()}
+    return captions
 
 
 def _key_frames(shot: Shot, video: Video | None) -> list[np.ndarray]:

@@ -9,7 +9,8 @@ from anialign import workspace
 from anialign.dataset.records import Prompt, read_split_prompts
 from anialign.files import derived_seed, read_json, written_whole
 from anialign.formats import write_manifest
-from anialign.models.generator.source import Source, lora_digests
+from anialign.models.generator.description import lora_digests
+from anialign.models.generator.source import Source
 from anialign.models.generator.store import FILE_KINDS, SampleStore
 from anialign.progress import say
 from anialign.settings import Settings
@@ -26,6 +27,11 @@ def run(settings: Settings) -> None:
         found, empty_because = dict[str, Groups](groups=[], held_out=[], reference=[]), None
         if train:
             _warn_of_a_weak_reward()
+            if settings.evaluate.render.loras:
+                from anialign.models.generator.loras import check_loras
+
+                # Now, and not after days of sampling and training.
+                check_loras(source.generator, settings.evaluate.render.loras)
             found = sample(settings, source, train, validation)
             _copy_from_store([group for groups in found.values() for group in groups], folder)
         else:
@@ -65,7 +71,7 @@ def sample(
             for n in range(0, len(samples), each)
         ]
         found[name] = [
-            {"prompt": first.prompt, "candidates": kept}
+            {"prompt": first.prompt, "start_image": first.image.as_posix(), "candidates": kept}
             for first, kept in zip(requests[::each], sound, strict=True)
             if kept
         ]

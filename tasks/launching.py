@@ -16,6 +16,7 @@ import time
 from collections.abc import Sequence
 from contextlib import ExitStack
 from importlib import import_module
+from threading import Event
 from types import ModuleType
 
 from anialign import workspace
@@ -62,7 +63,7 @@ def _through_launcher(launcher: Sequence[str], command: list[str]) -> None:
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))
     job = None
     with subprocess.Popen(
-        words, env=child_environment(**{LAUNCHED: "1"}), stdout=subprocess.PIPE, text=True
+        words, env=child_environment(**{LAUNCHED: "1", OWNER: "launcher"}), stdout=subprocess.PIPE, text=True
     ) as process:
         try:
             for line in process.stdout or ():
@@ -129,15 +130,21 @@ def _member_environment(rank: int, count: int) -> dict[str, str]:
 
 def _wait(members: Sequence[subprocess.Popen[bytes]], all_or_none: bool = False) -> list[int | None]:
     """Their exit statuses. SIGTERM is passed on, so that each can save its work."""
-    told = []
-    signal.signal(signal.SIGTERM, lambda *_: told.append([member.terminate() for member in members]))
+    told = Event()
+
+    def pass_on(*_: object) -> None:
+        told.set()
+        for member in members:
+            member.terminate()
+
+    signal.signal(signal.SIGTERM, pass_on)
     try:
         while None in (statuses := [member.poll() for member in members]) and not (all_or_none and any(statuses)):
             time.sleep(0.1)
     finally:
         stop_trees(members)
         signal.signal(signal.SIGTERM, signal.SIG_DFL)
-    _raise_for(len(told))
+    _raise_for(told.is_set())
     return statuses
 
 

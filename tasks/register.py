@@ -11,7 +11,8 @@ from anialign import workspace
 from anialign.cache import folder_digest
 from anialign.files import read_json, write_json
 from anialign.formats import read_manifest
-from anialign.models.generator.source import Source, adapter_content
+from anialign.models.evaluation.gate import LOST
+from anialign.models.generator.description import Description, adapter_content
 from anialign.models.hub import SUFFIXES
 from anialign.progress import say
 from anialign.registry import ALIAS, GENERATOR_NAME, REWARD_NAME, Registered
@@ -60,7 +61,7 @@ def _register_reward(settings: Settings) -> dict[str, Any]:
 
 def _register_generator(settings: Settings, adapter: Mapping[str, Any], reward_version: int) -> dict[str, Any]:
     folder, evaluation = workspace.ADAPTERS / "gapo", read_json(workspace.EVALUATION)
-    used = {"finetune": adapter["tuning"], **sampler_used(Source(settings.generator).sampler)}
+    used = {"finetune": adapter["tuning"], **sampler_used(Description(settings.generator).sampler)}
     with tracked(GENERATOR_NAME, settings, used) as journal:
         results = evaluation["variants"].get("gapo", {})
         log_figures(results)
@@ -86,7 +87,14 @@ def _register_generator(settings: Settings, adapter: Mapping[str, Any], reward_v
         model.client.update_model_version(GENERATOR_NAME, number, "\n\n".join(description))
         reasons, champion = list(evaluation["reasons"]), model.champion()
         if champion and str(champion.version) not in (number, evaluation.get("champion")):
-            reasons.append(f"version {champion.version} became the champion after this evaluation")
+            reasons.append(
+                f"version {champion.version} became the champion after this evaluation; `dvc repro -f -s champion` fetches it"
+            )
+        # Votes belong to clips, and another sampler makes other clips. The adapter has still lost.
+        if results.get("human"):
+            model.tag(number, lost_study=next((reason for reason in reasons if LOST in reason), ""))
+        elif lost := model.version(number).tags.get("lost_study"):
+            reasons.append(lost)
         return _judge(model, number, reasons)
 
 

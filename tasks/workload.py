@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from anialign import workspace
 from anialign.models.comparison import FEWEST_PROMPTS
 from anialign.models.generator import costs
-from anialign.models.generator.source import Source
+from anialign.models.generator.description import Description
 from anialign.settings import Settings
 
 # The text encoder, the largest part after the transformers.
@@ -25,7 +25,7 @@ class Workload:
     """Test clips on a second seed, which are not scored."""
 
     @classmethod
-    def of(cls, prompts: dict[str, int], settings: Settings, source: Source) -> "Workload":
+    def of(cls, prompts: dict[str, int], settings: Settings, source: Description) -> "Workload":
         """`prompts` holds the count in each split."""
         tuning, objectives = source.tuning(settings.finetune), sum(settings.objectives.model_dump().values())
         held_out, samples = min(prompts["validation"], settings.finetune.validation_prompts), settings.evaluate.samples
@@ -43,7 +43,7 @@ class Workload:
 def described(settings: Settings) -> str:
     from anialign.dataset.collection import Collection
 
-    collection, source = Collection.of_workspace(settings), Source(settings.generator)
+    collection, source = Collection.of_workspace(settings), Description(settings.generator)
     rows, preset, sampler = collection.rows("prompts"), source.preset, source.sampler
     splits = rows.drop_duplicates(["prompt", "image_digest"])["split"].tolist() if len(rows) else []
     work = Workload.of({split: splits.count(split) for split in ("train", "validation", "test")}, settings, source)

@@ -3,6 +3,7 @@ import os
 import shutil
 import socket
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -35,6 +36,14 @@ def own_cache_and_servers(tmp_path_factory):
         for name in ("MLFLOW_TRACKING_URI", "PREFECT_API_URL", "PREFECT_HOME"):
             patch.delenv(name, raising=False)
         yield
+
+
+@pytest.fixture(autouse=True)
+def no_registry_left_behind():
+    """MLflow keeps the last address in the environment, where the next test's commands would find it."""
+    yield
+    if "mlflow" in sys.modules:
+        sys.modules["mlflow"].set_tracking_uri(None)
 
 
 @pytest.fixture(scope="session")
@@ -75,7 +84,7 @@ def drawn(tmp_path):
 def finished(tmp_path_factory, shell):
     """A small demo that has been through every stage. Tests that run it again leave it finished."""
     folder = tmp_path_factory.mktemp("workspace") / "作品 one"
-    write_demo_data(folder / "data", {"train": 6, "test": 2}, {"train": 4, "validation": 1, "test": 2})
+    write_demo_data(folder / "data", {"train": 6, "test": 4}, {"train": 4, "validation": 1, "test": 2})
     quick = ["finetune.steps=4", "generator.steps=4", "mine.min_gap=0", "reward.probe_clips=2"]
     shell("anialign", "demo", folder, *(part for setting in quick for part in ("--set", setting)))
     return folder

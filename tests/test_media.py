@@ -43,7 +43,7 @@ def test_a_narrow_clip_is_read_pixel_for_pixel(tmp_path, width):
 def test_an_unusable_clip_is_named_with_its_cause(drawn, tmp_path):
     clip, _, image = drawn()
     cases = {"empty": (b"", "is empty"), "cut": (clip.read_bytes()[:3000], "cut short"), "text": (b"hi", "not a video")}
-    cases["picture"] = image.read_bytes(), "single frame|not a video"
+    cases["picture"] = image.read_bytes(), "a picture and not a clip"
     for name, (content, cause) in cases.items():
         (tmp_path / f"{name}.mp4").write_bytes(content)
         with pytest.raises(BadMedia, match=f"{name}.mp4.*({cause})"):

@@ -12,8 +12,7 @@ def model(tmp_path):
     model.client.create_registered_model("model")
     for _ in range(3):
         model.client.create_model_version("model", str(tmp_path))
-    yield model
-    mlflow.set_tracking_uri(None)
+    return model
 
 
 def test_the_alias_follows_the_gate_and_a_decision_by_hand_outranks_it(model):

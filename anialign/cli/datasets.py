@@ -56,6 +56,7 @@ def add(
     assignments: Assignments = None,
 ) -> None:
     """In a workspace: add ratings, votes, prompts or clips. --set holds for this command only."""
+    from anialign.dataset.importing import rescale
     from anialign.dataset.pool import clips_table
 
     workspace.require_workspace()
@@ -65,7 +66,14 @@ def add(
         tables["clips"] = clips_table(clips, generator, settings)
     if not tables:
         raise UserError("Name something to add: --ratings, --votes, --prompts or --clips.")
-    add_to_workspace(tables, settings)
+    own = settings_for(Path(), None)
+    if (ratings or votes) and own.ratings.simulated != settings.ratings.simulated:
+        raise UserError(
+            "ratings.simulated holds for all of a workspace's ratings. Keep the two kinds in two workspaces."
+        )
+    if ratings:
+        rescale(tables["ratings"], settings.ratings.scale, own.ratings.scale)
+    add_to_workspace(tables, own)
 
 
 @dataset.command()
@@ -80,7 +88,7 @@ def sample(
 
     workspace.require_workspace()
     settings = settings_for(Path(), assignments)
-    add_to_workspace({"clips": sampled_table(settings, generator, count, most)}, settings)
+    add_to_workspace({"clips": sampled_table(settings, generator, count, most)}, settings_for(Path(), None))
 
 
 @dataset.command("label-studio")

@@ -10,6 +10,7 @@ from anialign.cli.workspaces import Assignments, SettingsFile, settings_for
 from anialign.errors import UserError
 from anialign.files import read_json
 from anialign.progress import say
+from anialign.registry import ALIAS, GENERATOR_NAME
 
 if TYPE_CHECKING:
     from anialign.settings import Settings
@@ -43,7 +44,10 @@ def run(
         while rounds > 1 and (following := next_round(settings, rounds)):
             _run_flow(settings := following, target, on_workers)
     if target is None or any(each.name == "evaluate" for each in stages_up_to(target)):
-        print(summary(read_json(workspace.EVALUATION)), f"Report: {workspace.REPORT_PAGE.resolve()}", sep="\n")
+        print(summary(evaluation := read_json(workspace.EVALUATION)))
+        if not target and evaluation["promoted"] and not read_json(workspace.REGISTRATION)[GENERATOR_NAME][ALIAS]:
+            print("The registry has not made it the champion, though. `anialign promote` says why.")
+        print(f"Report: {workspace.REPORT_PAGE.resolve()}")
     return None
 
 
@@ -83,10 +87,12 @@ def _run_flow(settings: "Settings", target: str | None, on_workers: bool) -> Non
     from anialign.tasks.delivery import delivering
 
     stages = stages_up_to(target)
-    prepare_run(settings)
-    if not out_of_date(stages):
-        with delivering():
-            return say("Everything is up to date.")
+    # A worker may still be at a killed run's stage, which only the flow can stop.
+    if not on_workers:
+        prepare_run(settings)
+        if not out_of_date(stages):
+            with delivering():
+                return say("Everything is up to date.")
     configure_prefect()
     from anialign.flows.pipeline import pipeline
 

@@ -19,6 +19,7 @@ from anialign.dimensions import DIMENSIONS
 from anialign.errors import UserError
 from anialign.files import write_text
 from anialign.formats import VERSIONS, refuse_newer
+from anialign.locking import data_lock
 
 
 @dataclass(frozen=True)
@@ -51,11 +52,17 @@ class AnswerLog:
 
     def synchronised(self) -> list[Answer]:
         """Every answer, oldest first, once the database and the copy each have them all."""
+        with data_lock():
+            return self._merged()
+
+    def _merged(self) -> list[Answer]:
         copied = _read_copy(self.copy)
         self.add(copied)
         with self._connected() as connection:
             rows = connection.execute("SELECT * FROM answers ORDER BY time, id").fetchall()
-        answers = [Answer(*row[:3], json.loads(row[3]), bool(row[4]), *row[5:]) for row in rows]
+        answers = [
+            Answer(mode, who, item, json.loads(said), bool(flag), *rest) for mode, who, item, said, flag, *rest in rows
+        ]
         if len(answers) > len(copied):
             lines = [{"format": VERSIONS["answers"]}, *map(asdict, answers)]
             write_text(self.copy, "".join(json.dumps(line, ensure_ascii=False) + "\n" for line in lines))

@@ -10,7 +10,8 @@ from anialign import workspace
 from anialign.dataset.answers import feedback_tables, standing_answers
 from anialign.dataset.checks import check_table, checked_file
 from anialign.dataset.splits import Row, assign_splits
-from anialign.dataset.table import Table, refuse_problems
+from anialign.dataset.table import ABOUT_A_CLIP, MEDIA_COLUMNS, Table, refuse_problems
+from anialign.progress import say
 from anialign.settings import Settings
 
 FILES = {"clips": workspace.CLIPS, "ratings": workspace.RATINGS, "votes": workspace.VOTES, "prompts": workspace.PROMPTS}
@@ -32,6 +33,7 @@ class Collection:
         # What a test or a script answered never mixes with what people did.
         used = [each for each in answers if not (each.simulated and by_people)]
         for kind, table in feedback_tables(used, workspace.ANSWERS, settings.ratings.scale):
+            _bring_up_to_date(table, [own for kind, own in tables if kind in ("clips", "ratings")])
             tables.append((kind, check_table(kind, table, settings)))
         refuse_problems(*(table for _, table in tables))
         simulated = (judged and settings.ratings.simulated) or any(a.simulated and a.mode != "compare" for a in used)
@@ -54,6 +56,20 @@ class Collection:
         """The rows of every table of that kind. Empty, and without columns, if there is none."""
         frames = [rows for (own, _), rows in zip(self.tables, self.placed, strict=True) if own == kind]
         return pd.concat(frames, ignore_index=True) if frames else pd.DataFrame()
+
+
+def _bring_up_to_date(answers: Table, listed: list[Table]) -> None:
+    """An answer is about a file. What the tables now say of that file holds, and without the file it is left out."""
+    rows = answers.rows
+    for table in listed:
+        about = table.rows.drop_duplicates("clip_path").set_index("clip_path")[list(ABOUT_A_CLIP)]
+        paths = rows["clip"].map(lambda cell: answers.locate(cell).as_posix())
+        known = paths.isin(about.index)
+        rows.loc[known, list(ABOUT_A_CLIP)] = about.loc[paths[known]].to_numpy()
+    there = rows[list(MEDIA_COLUMNS)].map(lambda cell: not cell or answers.locate(cell).exists()).all(axis=1)
+    if not there.all():
+        say(f"{answers.path}: {(~there).sum()} answers are about files that have been removed, and are left out.")
+        answers.rows = rows[there].copy()
 
 
 def _split_rows(table: Table) -> list[Row]:

@@ -1,14 +1,14 @@
 """Adds checked tables and their media to a workspace's `data/`. Nothing that is there is changed or moved."""
 
-import os
 import shutil
-from collections.abc import Mapping
+from collections import Counter
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import pandas as pd
 
 from anialign import workspace
-from anialign.dataset.checks import check_table
+from anialign.dataset.checks import check_table, unit_values
 from anialign.dataset.collection import FILES, Collection
 from anialign.dataset.table import KNOWN_COLUMNS, MEDIA_COLUMNS, Table, refuse_problems, write_csv
 from anialign.dimensions import DIMENSIONS
@@ -35,20 +35,7 @@ def add_tables(new: Mapping[str, Table], settings: Settings) -> None:
             if kind == "prompts":
                 # A table of clips serves as one of prompts.
                 incoming = incoming.drop(columns=["generator", "rater", *DIMENSIONS], errors="ignore").drop_duplicates()
-            rows = pd.concat([kept.get(kind), incoming], ignore_index=True).fillna("")
-            old, columns = len(kept.get(kind, ())), [name for name in rows if name in KNOWN_COLUMNS and name != "split"]
-            # Without a rater, equal votes are different people's, unless they were all there before.
-            known = (
-                rows[columns]
-                .iloc[old:]
-                .apply(tuple, axis=1)
-                .isin(set(rows[columns].iloc[:old].itertuples(index=False)))
-            )
-            merged[kind] = rows.drop(known.index[known])
-            say(
-                f"{FILES[kind]}: {(~known).sum()} rows added"
-                + (f", {known.sum()} were there already." if known.any() else ".")
-            )
+            merged[kind] = _appended(kept.get(kind, pd.DataFrame()), incoming, FILES[kind])
         for kind, rows in merged.items():
             table = Table.of(FILES[kind], rows.to_dict("records"), "row")
             checked.append((kind, check_table(kind, table, settings)))
@@ -60,6 +47,24 @@ def add_tables(new: Mapping[str, Table], settings: Settings) -> None:
         raise UserError(f"Nothing was added. With the new rows after the old ones:\n{error}") from error
     for kind, rows in merged.items():
         write_csv(FILES[kind], rows)
+
+
+def rescale(ratings: Table, given: Sequence[float], wanted: Sequence[float]) -> None:
+    if given != wanted:
+        for name in DIMENSIONS:
+            values = wanted[0] + unit_values(ratings.rows, name, given) * (wanted[1] - wanted[0])
+            ratings.rows.loc[values.index, name] = values.map("{:.6g}".format)
+
+
+def _appended(old: pd.DataFrame, new: pd.DataFrame, file: Path) -> pd.DataFrame:
+    rows = pd.concat([old, new], ignore_index=True).fillna("")
+    keys = list(rows[[name for name in rows if name in KNOWN_COLUMNS and name != "split"]].itertuples(index=False))
+    there, brought = Counter(keys[: len(old)]), keys[len(old) :]
+    # Equal votes without a rater are different people's, unless the whole table has been added before.
+    afresh = file == workspace.VOTES and not Counter(brought) <= there
+    fresh = [key not in there or (afresh and not getattr(key, "rater", "")) for key in brought]
+    say(f"{file}: {sum(fresh)} rows added" + ("." if all(fresh) else f", {fresh.count(False)} were there already."))
+    return rows[[True] * len(old) + fresh]
 
 
 def copy_in(original: Path, name: str, copies: list[Path] | None = None) -> str:
@@ -80,13 +85,15 @@ def _with_own_columns(table: Table, placed: pd.DataFrame) -> pd.DataFrame:
 
 def _moved_in(table: Table, copies: list[Path]) -> pd.DataFrame:
     rows, home = table.rows.copy(), workspace.DATA.resolve()
+    namesakes: dict[tuple[str, str], dict[Path, int]] = {}
 
     def inside(cell: str, content: str) -> str:
         original = table.locate(cell).resolve()
         if original.is_relative_to(home):
             return original.relative_to(home).as_posix()
-        # Files of one name in different folders stay apart, even when their bytes are the same.
-        mark = digest(content, os.path.relpath(table.locate(cell), table.media or table.path.parent))[:8]
+        # One file has one name, whichever table brings it. A table's own namesakes stay apart, even with equal bytes.
+        alike = namesakes.setdefault((content, original.name), {})
+        mark = digest(content, alike.setdefault(original, len(alike)))[:8]
         return copy_in(original, f"{original.stem[:60]}-{mark}{original.suffix}", copies)
 
     for column in (column for column in MEDIA_COLUMNS if f"{column}_digest" in rows):

@@ -80,6 +80,9 @@ def read_table(path: Path, key_column: str, settings: TablesSettings | None = No
     """The header is the first line that has `key_column`; a title may stand above it."""
     settings = settings or TablesSettings()
     renamed = {_column_name(theirs): ours for theirs, ours in settings.columns.items()}
+    if path.parent == workspace.DATA:
+        # What has been imported has our names already.
+        renamed = {theirs: ours for theirs, ours in renamed.items() if theirs not in KNOWN_COLUMNS}
 
     def named(header: Sequence[str]) -> list[str]:
         return [renamed.get(name, name) for name in map(_column_name, header)]

@@ -1,5 +1,6 @@
 """The three things that a rater can be asked: the items of each, their order, and what an answer means."""
 
+import os
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -68,7 +69,7 @@ class Rate(Mode):
     def __init__(self, settings: Settings) -> None:
         home = Table.of(workspace.CLIPS, [])
         raters: dict[Path, set[str]] = {}
-        if workspace.RATINGS.exists():
+        if workspace.RATINGS.exists() and not settings.ratings.simulated:
             for row in read_table(workspace.RATINGS, "clip", settings.tables).rows.itertuples():
                 raters.setdefault(home.locate(row.clip), set()).add(row.rater)
         items = {}
@@ -103,29 +104,27 @@ class Pick(Mode):
             # The store outlives a rerun of the stage, which deletes its output.
             home = workspace.SAMPLES if (workspace.SAMPLES / group["candidates"][0]["clip"]).exists() else folder
             names = [each["clip"] for each in group["candidates"]]
-            items[digest(names)] = Item(
-                group["prompt"], home / group["candidates"][0]["image"], [home / n for n in names]
-            )
+            # The prompt's own image, and not the fitted one, ties a pick to the prompt's split.
+            image = os.path.relpath(group["start_image"], workspace.DATA)
+            about = {"prompt": group["prompt"], "image": image, "generator": "candidates"}
+            fitted = home / group["candidates"][0]["image"]
+            items[digest(names)] = Item(group["prompt"], fitted, [home / name for name in names], about)
         super().__init__(items)
 
     def meaning(self, item: Item, shown: Sequence[Path], given: Mapping[str, Any]) -> dict[str, Any]:
         best, worst = shown[given["best"]], shown[given["worst"]]
-        if best == worst or item.image is None:
+        if best == worst:
             raise ValueError("the best clip cannot be the worst")
-        files = {"left": best, "right": worst, "image": item.image}
+        files = {"left": best, "right": worst}
         contents = {name: remembered_digest(path) for name, path in files.items()}
         copies = {name: copy_in(path, contents[name] + path.suffix) for name, path in files.items()}
-        about = {**copies, "prompt": item.prompt, "generator": "candidates", "split": "train"}
-        return {"about": about, "duel": {"left": contents["left"], "right": contents["right"], "outcome": 1}}
+        return {"about": {**item.about, **copies}, "duel": {**contents, "outcome": 1}}
 
 
 class Compare(Mode):
     def __init__(self, study: Study) -> None:
-        self.wanted, cases, items = (
-            study.votes,
-            read_json(workspace.TEST_CLIPS) if workspace.TEST_CLIPS.exists() else [],
-            {},
-        )
+        self.wanted, items = study.votes, dict[str, Item]()
+        cases = read_json(workspace.TEST_CLIPS) if workspace.TEST_CLIPS.exists() else []
         for name in study.variants:
             if cases and name not in cases[0]["clips"]:
                 raise UserError(f"--variants: the evaluation has no {name}, only {', '.join(cases[0]['clips'])}.")

@@ -3,8 +3,10 @@
 import ipaddress
 import os
 import secrets
+import signal
 import socket
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from pathlib import Path
 from threading import Lock
 from typing import Annotated, Any, Literal
@@ -19,6 +21,7 @@ from anialign import workspace
 from anialign.dataset.answers import Answer, AnswerLog
 from anialign.errors import BadMedia, UserError
 from anialign.files import digest, write_text
+from anialign.processes import meanwhile
 from anialign.rating.desk import Desk, Rater
 from anialign.rating.display import playable, viewable
 from anialign.rating.modes import Compare, Pick, Rate, Study
@@ -28,6 +31,7 @@ from anialign.settings import Settings
 from anialign.video import Video
 
 SECRET = workspace.WORK / "rating-secret"
+SECONDS_BETWEEN_COPIES = 20
 LOOPBACK_NAMES = ("127.0.0.1", "localhost", "::1")
 
 
@@ -51,7 +55,7 @@ class Room:
         if not any(desk.keys for desk in self.desks.values()):
             raise UserError("There is nothing to rate yet. Add clips with `anialign dataset add --clips` or `sample`.")
         self.media: dict[str, tuple[Callable[[Path], bytes], Path]] = {}
-        self.lock = Lock()
+        self.lock, self.uncopied = Lock(), False
 
     def next(self, visit: Visit) -> dict[str, Any]:
         with self.lock:
@@ -80,11 +84,17 @@ class Room:
         convert, path = self.media[name]
         return Response(convert(path), media_type="video/mp4" if convert is playable else "image/jpeg")
 
+    def copy_new_answers(self) -> None:
+        if self.uncopied:
+            self.uncopied = False
+            self.log.synchronised()
+
     def _store(self, visit: Visit, key: str, content: dict[str, Any] | None) -> dict[str, int]:
         rater, desk = self._rater(visit), self.desks[visit.mode]
         with self.lock:
             self.log.add([answer := Answer(visit.mode, rater[0], key, content, rater[1])])
             desk.note(answer)
+            self.uncopied = True
             return desk.progress(rater)
 
     def _task(self, visit: Visit, key: str | None) -> dict[str, Any]:
@@ -123,12 +133,12 @@ def serve(settings: Settings, study: Study, host: str, port: int, simulated: boo
     app = application(room, settings, token)
     shown = socket.gethostname() if host in ("0.0.0.0", "::") else f"[{host}]" if ":" in host else host
     print(f"http://{shown}:{port}/" + (f"?token={token}" if token else ""), flush=True)
-    try:
+    # uvicorn raises each signal again once it has stopped, which would skip the last copy.
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        signal.signal(number, signal.default_int_handler)
+    with suppress(KeyboardInterrupt), meanwhile(room.copy_new_answers, SECONDS_BETWEEN_COPIES):
         uvicorn.Server(uvicorn.Config(app, log_level="warning")).run([listener])
-    except KeyboardInterrupt:
-        pass
-    finally:
-        room.log.synchronised()
+    room.copy_new_answers()
 
 
 def application(room: Room, settings: Settings, token: str | None) -> FastAPI:

@@ -5,10 +5,10 @@ from pathlib import Path
 from typing import Any
 
 from anialign.files import file_digest
-from anialign.models.generator.source import Source
+from anialign.models.generator.description import Description
 
 
-def model_card(source: Source, adapter: Mapping[str, Any], form: str, files: Sequence[str]) -> str:
+def model_card(source: Description, adapter: Mapping[str, Any], form: str, files: Sequence[str]) -> str:
     sampler, pipeline = source.sampler, source.preset.pipeline
     # Only names: a card travels, and this machine's paths should not.
     base = Path(pipeline).name if Path(pipeline).is_dir() else pipeline

@@ -10,6 +10,7 @@ from anialign.models.evaluation.catalogue import MEASURES
 
 # Preferring some clips to others must narrow a model somewhat.
 LEAST_DIVERSITY = 0.5
+LOST = "it lost the blind study"
 CHAMPION_TOLERANCE = 0.01
 
 
@@ -50,9 +51,7 @@ def objections(results: Mapping[str, Any], min_motion_ratio: float, max_drift: f
     for other, study in results.get("human", {}).items():
         if _below(study["score"], 0.5) and other in ("baseline", "champion"):
             whose = "simulated votes" if study["simulated"] else "people"
-            reasons.append(
-                f"it lost the blind study: {whose} preferred the {other} ({study['loss']:.0%} to {study['win']:.0%})"
-            )
+            reasons.append(f"{LOST}: {whose} preferred the {other} ({study['loss']:.0%} to {study['win']:.0%})")
     if (lead := results.get("against_champion")) and (lead["mean"] < -CHAMPION_TOLERANCE or _below(lead, 0)):
         reasons.append(f"its reward is {-lead['mean']:.3f} below the present champion's")
     return reasons + list(results["harms"].values())

@@ -77,7 +77,7 @@ def measure(cases: Sequence[Case], reward: RewardModel, settings: EvaluateSettin
                 measured.not_run[name] = f"{unset} is not set"
         except UserError as error:
             measured.not_run[name] = str(error).rstrip(".")
-            say(f"{name} did not run: {error}")
+            say(f"{name} did not run: {error}\nIn a workspace, `dvc repro -f -s evaluate` tries it again.")
     return measured
 
 

@@ -6,9 +6,10 @@ from pathlib import Path
 import torch
 from safetensors.torch import load_file, save_file
 
+from anialign.models.generator.description import adapter_loras
 from anialign.models.generator.loras import SIDES, check_layers, dress
 from anialign.models.generator.parts import EXPERTS, Parts
-from anialign.models.generator.source import Source, adapter_loras
+from anialign.models.generator.source import Source
 from anialign.models.hub import SUFFIXES, model_folder
 
 # From diffusers' names for Wan's layers to the vendor's, which ComfyUI uses.
@@ -40,7 +41,7 @@ def export(source: Source, adapter: Path, form: str, out: Path) -> list[str]:
         )
     for file, name in zip(files, names, strict=True):
         tensors = load_file(file)
-        _check_layers(source, file, list(tensors))
+        check_layers(Parts(model_folder(source.preset.pipeline, ("*.safetensors",))).skeleton(), tensors, file)
         # ComfyUI's CogVideoX nodes read diffusers' names.
         if form == "comfyui" and source.preset.family == "wan":
             tensors = {_vendor_name(key): tensor for key, tensor in tensors.items()}
@@ -52,13 +53,6 @@ def _vendor_name(key: str) -> str:
     for ours, theirs in WAN_NAMES.items():
         key = key.replace(ours, theirs, 1)
     return key
-
-
-def _check_layers(source: Source, file: Path, keys: list[str]) -> None:
-    parts = Parts(model_folder(source.preset.pipeline, ("*.safetensors",)))
-    with torch.device("meta"):
-        transformer = parts.architecture("transformer").from_config(parts.config("transformer"))
-    check_layers(transformer, keys, file)
 
 
 def _merge(source: Source, adapter: Path, out: Path) -> None:

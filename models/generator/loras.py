@@ -15,6 +15,7 @@ from anialign.models.generator.family import Generator
 from anialign.settings import Lora
 
 PREFIX = "transformer."
+CLIP_LAYERS = ("add_k_proj", "add_v_proj", "image_embedder")
 SIDES = ("high", "low")
 
 
@@ -67,20 +68,30 @@ def several_loras_meant() -> Iterator[None]:
         yield
 
 
-def _read(generator: Generator, file: str) -> tuple[dict[str, Tensor], Any]:
+def check_loras(generator: Generator, loras: Sequence[Lora]) -> None:
+    """With no weights loaded."""
+    for lora in loras:
+        _read(generator, generator.parts.skeleton(), lora.file)
+
+
+def _read(generator: Generator, expert: Any, file: str) -> tuple[dict[str, Tensor], Any]:
     """Tensors under diffusers' names, whichever trainer wrote them, and the file's metadata."""
     path = Path(file)
     try:
-        return generator.lora_loader.lora_state_dict(
+        tensors, metadata = generator.lora_loader.lora_state_dict(
             str(path.parent), weight_name=path.name, use_safetensors=True, return_lora_metadata=True
         )
     except (KeyError, OSError, ValueError) as error:
         raise UserError(f"{file}: it cannot be read as a LoRA for this model ({str(error)[:200]}).") from error
+    if not generator.config.get("image_dim"):
+        # Speed-up LoRAs for Wan2.2 come from Wan2.1's, and still carry its layers for CLIP's features.
+        tensors = {key: value for key, value in tensors.items() if not any(name in key for name in CLIP_LAYERS)}
+    check_layers(expert, tensors, file)
+    return tensors, metadata
 
 
 def _load(generator: Generator, expert: Any, name: str, lora: Lora) -> None:
-    tensors, metadata = _read(generator, lora.file)
-    check_layers(expert, tensors, lora.file)
+    tensors, metadata = _read(generator, expert, lora.file)
     try:
         with several_loras_meant():
             expert.load_lora_adapter(dict(tensors), adapter_name=name, metadata=metadata)

@@ -44,6 +44,11 @@ class Parts:
             raise UserError(f"{place}: it lacks weights such as {missing[0]}.")
         return model.requires_grad_(False)
 
+    def skeleton(self) -> Any:
+        """The transformer's layers, without weights."""
+        with torch.device("meta"):
+            return self.architecture("transformer").from_config(self.config("transformer"))
+
     def architecture(self, part: str) -> Any:
         library, name = self.index[part]
         # Any other library would be code that came with the model.

@@ -11,8 +11,9 @@ from PIL import Image
 from anialign.errors import UserError
 from anialign.files import digest, file_digest, write_text, written_whole
 from anialign.images import fitted, read_image, write_png
+from anialign.models.generator.description import lora_digests
 from anialign.models.generator.presets import Sampler
-from anialign.models.generator.source import Source, lora_digests
+from anialign.models.generator.source import Source
 from anialign.models.parallel import in_batches, side_by_side
 from anialign.progress import say, track
 from anialign.settings import Lora

@@ -43,7 +43,7 @@ def fit_head(feedback: Feedback, mismatched: np.ndarray) -> Head | None:
     if _ranking_skill(predictions[best].mean(axis=0), feedback) <= max(_ranking_skill(plain, feedback), 0):
         return None
     ridge = _Ridge(feedback)
-    heads = [astuple(ridge.solve(*penalty, match)) for penalty in (PENALTIES[number] for number in best)]
+    heads = [astuple(ridge.solve(PENALTIES[number][0], PENALTIES[number][1], match)) for number in best]
     return Head(*(np.array(np.mean(values, axis=0)) for values in zip(*heads, strict=True)))
 
 

@@ -35,24 +35,28 @@ class Footage:
 
 def read_footage(video: Video | Reel, side: int, key_frames: int) -> Footage:
     count = len(video)
-    # Each ends its share of the clip: the first frame is the start image, and says nothing of the generator.
-    key_indices = [math.ceil(count * (number + 1) / key_frames) - 1 for number in range(key_frames)]
+    key_places = key_indices(count, key_frames)
     length = count if count <= MOST_FRAMES else MOST_FRAMES // STRETCHES
     firsts = [0] if count <= MOST_FRAMES else np.linspace(0, count - length, STRETCHES).astype(int).tolist()
     stretches = [Stretch([], [], (first + length) / video.fps) for first in firsts]
     owner = {first + step: stretch for first, stretch in zip(firsts, stretches, strict=True) for step in range(length)}
 
     keys = {}
-    wanted = sorted({*owner, *key_indices})
+    wanted = sorted({*owner, *key_places})
     for index, frame in zip(wanted, video.frames(wanted), strict=True):
-        if index in key_indices:
+        if index in key_places:
             keys[index] = scaled_to_area(frame, KEY_SIDE)
         if stretch := owner.get(index):
             drawing = scaled_to_area(frame, side)
             if not stretch.drawings or not _held(stretch.drawings[-1], drawing):
                 stretch.drawings.append(drawing)
                 stretch.starts.append(index / video.fps)
-    return Footage(stretches, [keys[index] for index in key_indices], np.array(key_indices) / video.fps)
+    return Footage(stretches, [keys[index] for index in key_places], np.array(key_places) / video.fps)
+
+
+def key_indices(count: int, key_frames: int) -> list[int]:
+    """Each ends its share of the clip: the first frame is the start image, and says nothing of the generator."""
+    return [math.ceil(count * (number + 1) / key_frames) - 1 for number in range(key_frames)]
 
 
 def scaled_to_area(image: np.ndarray, side: int, multiple: int = 1) -> np.ndarray:

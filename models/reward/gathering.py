@@ -28,9 +28,6 @@ def gather(observer: Observer, subjects: Sequence[Subject], trains: Sequence[boo
         mismatched = {name: WEIGH[name](view) for name, view in views.items()}
         return own, mismatched, bool(seen.prompt and not seen.prompt["readable"])
 
-    # Neighbouring rows tend to share an image, which two threads would both look at before either had cached it.
-    images = list(dict.fromkeys(subject.image for subject in subjects if subject.image))
-    side_by_side(lambda image: bool(observer.look(image)), images, "start images")
     found = side_by_side(weigh, range(len(subjects)), "rated clips")
     unreadable = sum(flag for *_, flag in found)
     if unreadable:

@@ -39,6 +39,7 @@ class Observer:
         self._loaded: dict[str, Any] = {}
         # Clips are observed from several threads. Loading and the tokenizers cannot be shared.
         self._one_at_a_time = RLock()
+        self._looking = [RLock() for _ in range(64)]
 
     def observe(self, clip: Path, prompt: str, image: Path | None) -> Observation:
         return self.observe_made(_content(clip), lambda: Video(clip), prompt, image)
@@ -53,7 +54,10 @@ class Observer:
         return Observation(seen_clip, self.read(prompt) if prompt.strip() else None, seen_image, self.phrases)
 
     def look(self, image: Path) -> Arrays:
-        return cached("images", digest(self._key, _content(image)), lambda: self._look_at_image(image))
+        key = digest(self._key, _content(image))
+        # Clips that share an image come together, and all but the first wait for what it finds.
+        with self._looking[int(key, 16) % len(self._looking)]:
+            return cached("images", key, lambda: self._look_at_image(image))
 
     def read(self, text: str) -> Arrays:
         def embed() -> Arrays:

@@ -86,3 +86,26 @@ def test_a_services_clips_find_their_prompts_by_the_start_images_name(add, tmp_p
     shutil.copy(tmp_path / "0.mp4", tmp_path / "service/other.mp4")
     with pytest.raises(UserError, match=r"other\.mp4: no prompts"):
         clips_table(tmp_path / "service", "Service X", Settings())
+
+
+def test_equal_votes_without_raters_add_up_but_a_table_added_twice_does_not(add):
+    add("votes", "left,right,motion", "0.mp4,1.mp4,left")
+    for _ in range(2):
+        votes = add("votes", "left,right,motion", "0.mp4,1.mp4,left", "0.mp4,1.mp4,left", "0.mp4,1.mp4,right")
+    assert votes.rows("votes")["motion"].value_counts().to_dict() == {"left": 3, "right": 1}
+
+
+def test_one_file_is_one_clip_whichever_way_a_table_spells_it(add, tmp_path):
+    add("ratings", "clip,rater,motion", "0.mp4,a,1")
+    (tmp_path / "elsewhere").mkdir()
+    shutil.copy(tmp_path / "0.mp4", tmp_path / "elsewhere")
+    assert add("ratings", "clip,rater,motion", "elsewhere/0.mp4,b,2").rows("ratings")["clip"].nunique() == 1
+
+
+def test_ratings_on_another_scale_are_brought_to_the_workspaces(add, shell, tmp_path):
+    shell("anialign", "init", ".")
+    (tmp_path / "ten.csv").write_text("clip,motion,appeal\n0.mp4,10,\n1.mp4,0,5\n")
+    shell("anialign", "dataset", "add", "--ratings", tmp_path / "ten.csv", "--set", "ratings.scale=[0,10]")
+    rows = Collection.of_workspace(Settings()).rows("ratings")
+    assert rows[["motion", "appeal"]].values.tolist() == [["5", ""], ["1", "3"]]
+    assert "nfiles: 3" in Path("data.dvc").read_text()

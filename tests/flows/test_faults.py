@@ -33,11 +33,9 @@ def reach(stage, process, folder):
 
     def running():
         assert process.poll() is None, f"it ended before {stage}"
-        return any(
-            stage in each.info["cmdline"] and "stage" in each.info["cmdline"] for each in stages_running_in(folder)
-        )
+        return [each for each in stages_running_in(folder) if {"stage", stage} <= set(each.info["cmdline"])]
 
-    wait_for(running)
+    return wait_for(running)
 
 
 def flow_states(folder):

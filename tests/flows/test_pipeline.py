@@ -87,7 +87,8 @@ def test_both_champions_of_a_moved_workspace_give_what_it_does(finished, copied,
     rows = [{**files, "prompt": group["prompt"], "seed": candidate["seed"], "out": str(tmp_path / "made.mp4")}]
     # Nothing may be read from where the models were first written.
     program = (
-        f"import sys; sys.addaudithook(lambda event, a: event == 'open' and {str(finished)!r} in str(a[0]) and sys.exit(9))\n"
+        f"import sys; old = {str(finished)!r}\n"
+        "sys.addaudithook(lambda event, given: event == 'open' and old in str(given[0]) and sys.exit(9))\n"
         f"import mlflow; mlflow.set_tracking_uri('sqlite:///{copy}/mlflow.db'); load = mlflow.pyfunc.load_model\n"
         f"load('models:/anime-generator@champion').predict({rows!r})\n"
         f"print(load('models:/anime-reward@champion').predict({rows!r})['reward'][0])"

@@ -39,10 +39,9 @@ def team(servers, free_port):
     user, (sql, s3, prefect, mlflow) = "nobody" if os.geteuid() == 0 else None, (free_port() for _ in range(4))
     subprocess.run(["initdb", "-U", "team", "-A", "trust", "pg"], cwd=servers.folder, user=user, check=True)
     servers.start("postgres", "postgres", "-D", "pg", "-p", sql, "-h", "127.0.0.1", "-k", "", "-F", user=user, port=sql)
-    for name in ("prefect", "mlflow"):
-        wait_for(
-            lambda: not subprocess.call(["createdb", "-h", "127.0.0.1", "-p", str(sql), "-U", "team", name]), 30, 1
-        )
+    create = ["createdb", "-h", "127.0.0.1", "-p", str(sql), "-U", "team"]
+    wait_for(lambda: not subprocess.call([*create, "prefect"]), 30, 1)
+    subprocess.run([*create, "mlflow"], check=True)
     ports = [f"-{part}.port{grpc}={free_port()}" for part in ("master", "volume", "filer") for grpc in ("", ".grpc")]
     (servers.folder / "s3").mkdir()
     servers.variables |= {

@@ -64,3 +64,16 @@ def test_simulated_answers_never_mix_with_peoples(drawn):
         collection = Collection.of_workspace(Settings())
         found.append((collection.rows("ratings")[["rater", "motion_value"]].values.tolist(), collection.simulated))
     assert found == [([["script", 3]], True), ([["aki", 3]], False)]
+
+
+def test_answers_follow_a_corrected_prompt_and_outlive_a_removed_clip(drawn):
+    drawn(name="data/a.mp4")
+    workspace.CLIPS.write_text("clip,prompt\na.mp4,runs\n")
+    said = (("aki", "a.mp4", "rnus"), ("ben", "a.mp4", "runs"), ("ben", "gone.mp4", ""))
+    log = AnswerLog(workspace.answer_log(), workspace.ANSWERS)
+    log.add(
+        Answer("rate", who, clip, {"about": {"clip": clip, "prompt": text}, "scores": {"motion": 1}}, False)
+        for who, clip, text in said
+    )
+    log.synchronised()
+    assert Collection.of_workspace(Settings()).rows("ratings")["prompt"].tolist() == ["runs", "runs"]

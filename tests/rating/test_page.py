@@ -51,6 +51,8 @@ def test_two_raters_lose_nothing_to_a_kill_and_the_next_run_learns_from_them(
     copied, browser, shell, load, free_port, tmp_path
 ):
     folder = copied
+    shell("anialign", "dataset", "sample", "--most", 2, "--generator", "mine", cwd=folder)
+    assert (folder / "data/clips.csv").read_text().count("mine") == 2 * 2
     port, heads = free_port(), (folder / "artifacts/heads/motion/results.json").read_bytes()
     sampled = {path: path.stat().st_mtime_ns for path in (folder / "samples/clips").iterdir()}
     with server(folder, "--port", port) as address:

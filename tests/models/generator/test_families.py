@@ -12,11 +12,11 @@ from tiny_pipelines import MODELS
 
 from anialign.formats import write_manifest
 from anialign.models.generator.adapter import Adapter
+from anialign.models.generator.description import ADAPTER_FILES
 from anialign.models.generator.export import export
 from anialign.models.generator.family import stacked
 from anialign.models.generator.loras import wear
 from anialign.models.generator.presets import Tuning
-from anialign.models.generator.source import ADAPTER_FILES
 from anialign.models.training.clips import Clip, Pair
 from anialign.models.training.step import Trainer
 from anialign.models.training.team import Team

@@ -98,6 +98,7 @@ def test_weights_that_would_be_misread_are_refused(folder_of, source_of, tmp_pat
         ({"model": "wan2.1-14b", "frames": 80}, "generator.frames=81"),
         ({"model": "wan2.2-5b", "width": 720, "height": 1280}, "generator.width=704 --set generator.height=1280"),
         ({"model": "wan2.2-5b", "scheduler": "dpm"}, "unipc or euler"),
+        ({"model": "wan2.2-5b", "dynamic_guidance": True}, "Wan has none"),
         ({"model": "cogvideox-5b", "shift": 3}, "have none"),
     ],
 )
