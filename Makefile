@@ -16,6 +16,7 @@ test-slow: $(INSTALLED)
 	$(BIN)/pytest -m slow
 
 bench: $(INSTALLED)
+	test -d artifacts/reward || $(BIN)/anialign demo .
 	$(BIN)/python benchmarks/speed.py
 
 docs: $(INSTALLED)

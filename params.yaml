@@ -48,7 +48,7 @@ generator:
 generate:
   candidates: 4
   steps:
-  guided_share:
+  guided_share: 1.0
 mine:
   min_gap: 0.02
   motion_floor: 0.9

@@ -8,7 +8,7 @@ generator:
   dynamic_guidance: true
 generate:
   candidates: 4
-  steps: 50
+  steps:
   guided_share: 1
 mine:
   min_gap: 0

@@ -136,9 +136,9 @@ class GenerateSettings(Section):
     candidates: int = Field(4, ge=2, le=64)
     """Clips sampled for each training prompt."""
     steps: int | None = Field(None, ge=1, le=1000)
-    """Sampling steps for candidates alone. Empty: as for any clip, or the preset's own for candidates."""
-    guided_share: float | None = Field(None, ge=0, le=1)
-    """The share of a candidate's steps, from the first, that are guided. Empty: likewise."""
+    """Sampling steps for candidates alone. Empty: as for any clip."""
+    guided_share: float = Field(1.0, ge=0, le=1)
+    """The share of a candidate's steps, from the first, that are guided."""
 
 
 class MineSettings(Section):

@@ -87,9 +87,7 @@ def _register_generator(settings: Settings, adapter: Mapping[str, Any], reward_v
         model.client.update_model_version(GENERATOR_NAME, number, "\n\n".join(description))
         reasons, champion = list(evaluation["reasons"]), model.champion()
         if champion and str(champion.version) not in (number, evaluation.get("champion")):
-            reasons.append(
-                f"version {champion.version} became the champion after this evaluation; `dvc repro -f -s champion` fetches it"
-            )
+            reasons.append(f"version {champion.version} has become the champion since; run `dvc repro -f -s champion`")
         # Votes belong to clips, and another sampler makes other clips. The adapter has still lost.
         if results.get("human"):
             model.tag(number, lost_study=next((reason for reason in reasons if LOST in reason), ""))

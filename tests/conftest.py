@@ -85,7 +85,7 @@ def finished(tmp_path_factory, shell):
     """A small demo that has been through every stage. Tests that run it again leave it finished."""
     folder = tmp_path_factory.mktemp("workspace") / "作品 one"
     write_demo_data(folder / "data", {"train": 6, "test": 4}, {"train": 4, "validation": 1, "test": 2})
-    quick = ["finetune.steps=4", "generator.steps=4", "mine.min_gap=0", "reward.probe_clips=2"]
+    quick = ["finetune={steps: 4, validations: 1}", "generator.steps=4", "mine.min_gap=0", "reward.probe_clips=2"]
     shell("anialign", "demo", folder, *(part for setting in quick for part in ("--set", setting)))
     return folder
 

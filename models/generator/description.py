@@ -1,6 +1,5 @@
 """The user's generator as its settings name it. Everything here is known, or refused, before any weights load."""
 
-import math
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -67,9 +66,7 @@ class Description:
 
     def drafting(self, settings: GenerateSettings) -> Sampler:
         """For candidates, which no one watches."""
-        steps = settings.steps or math.ceil(self.preset.draft_steps * self.sampler.steps)
-        share = self.preset.draft_guided if settings.guided_share is None else settings.guided_share
-        return replace(self.sampler, steps=steps, guided_share=share)
+        return replace(self.sampler, steps=settings.steps or self.sampler.steps, guided_share=settings.guided_share)
 
     def tuning(self, settings: FinetuneSettings) -> Tuning:
         changes = settings.model_dump(exclude_none=True, include=set(Tuning.__dataclass_fields__))

@@ -62,9 +62,6 @@ class Preset:
     pixels_per_token: int = 256
     """In one latent frame."""
     experts: int = 1
-    draft_steps: float = 1
-    """Candidates take this share of the sampler's steps, and are guided in `draft_guided` of those."""
-    draft_guided: float = 1.0
 
     @property
     def small(self) -> bool:
@@ -93,7 +90,9 @@ PRESETS = {
         "cogvideox",
         Sampler(64, 64, 9, fps=8, steps=10, guidance=3.0, scheduler="dpm"),
         # Adapting the values too gave more drift and less gain on the validation prompts.
-        Tuning(beta=300, learning_rate=5e-4, steps=100, rank=32, validations=2, targets=("to_q", "to_k")),
+        Tuning(
+            beta=300, learning_rate=1e-3, steps=60, rank=32, validations=2, least_noise=0.7, targets=("to_q", "to_k")
+        ),
         Limits.fixed(64, 64, 9),
         parameters=2e6,
         width=128,
