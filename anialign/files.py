@@ -20,6 +20,11 @@ def written_whole(path: Path) -> Iterator[Path]:
     partial = path.with_name(f".partial-{uuid.uuid4().hex[:8]}{path.suffix}")
     try:
         yield partial
+        for weights in (
+            partial.rglob("*.safetensors") if partial.is_dir() else [partial] * (path.suffix == ".safetensors")
+        ):
+            # safetensors writes files that only their owner can read, and a team shares its workspaces.
+            weights.chmod(path.parent.stat().st_mode & 0o666)
         if partial.is_dir() and path.exists():
             shutil.rmtree(path)
         partial.replace(path)

@@ -1,11 +1,14 @@
 """Samples of each stored format. Later releases must open them as they are, or through a migration."""
 
+import shutil
 from pathlib import Path
 
 import pytest
 from safetensors.torch import load_file
 
 from anialign import Reward
+from anialign.dataset.answers import AnswerLog, feedback_tables, standing_answers
+from anialign.errors import UserError
 from anialign.formats import read_manifest
 from anialign.models.generator.loras import wear
 from anialign.models.generator.source import Source
@@ -36,3 +39,30 @@ def test_a_stored_candidate_is_what_its_seed_samples_and_a_stored_adapter_change
     assert read_frames(candidate["clip"]).shape == (9, 64, 64, 3)
     wear(source.generator, source.adapter(STORED / "adapter-1"))
     assert (source.generator.sample(*job)[0] - stored).abs().max() > 0.01
+
+
+def test_an_adapter_of_each_format_names_its_base():
+    for folder in ("adapter-1", "adapter-2"):
+        assert len(Source.behind(STORED / folder).adapter(STORED / folder)) == 1
+
+
+@pytest.mark.parametrize("name", ["ratings.db", "answers.jsonl"])
+def test_stored_answers_open_from_the_database_and_from_its_copy(tmp_path, monkeypatch, name):
+    monkeypatch.chdir(tmp_path)
+    shutil.copy(STORED / "answers-1" / name, name)
+    AnswerLog(Path("ratings.db"), Path("answers.jsonl")).synchronised()
+    standing = standing_answers(Path("answers.jsonl"))
+    assert [(answer.mode, answer.simulated) for answer in standing] == [
+        ("rate", True),
+        ("pick", True),
+        ("compare", True),
+    ]
+    [(_, ratings), (_, votes)] = feedback_tables(standing, Path("answers.jsonl"), [1, 5])
+    assert (ratings.rows["motion"].tolist(), votes.rows["motion"].tolist()) == (["4.0"], ["left"])
+
+
+@pytest.mark.parametrize("kind", ["reward", "adapter", "candidates"])
+def test_a_newer_format_is_refused_by_name(tmp_path, kind):
+    (tmp_path / f"{kind}.json").write_text('{"format": 99}')
+    with pytest.raises(UserError, match=f"{kind} format 99 is newer"):
+        read_manifest(tmp_path, kind)

@@ -179,4 +179,7 @@ def _column_name(cell: str) -> str:
 def _frame(names: Sequence[str], cells: dict[int, list[str]]) -> pd.DataFrame:
     given = dict(zip(names, zip(*cells.values(), strict=True), strict=False))
     columns = {name: list(given.get(name, [""] * len(cells))) for name in KNOWN_COLUMNS}
+    for name in set(given) & set(KNOWN_COLUMNS) - {*MEDIA_COLUMNS, *DIMENSIONS}:
+        # Pasted from a web page, a name looks the same and is another.
+        columns[name] = [cell.replace("\u00a0", " ") for cell in columns[name]]
     return pd.DataFrame(columns, index=pd.Index(list(cells), name="line", dtype=int), dtype=object)

@@ -22,6 +22,7 @@ def read(tmp_path, content):
         CLEAN,
         "\ufeff" + CLEAN.replace("\n", "\r\n"),
         CLEAN.replace("\n", "\r"),
+        CLEAN.replace(" ", "\u00a0"),
         "Ratings, week 3\n\n" + CLEAN + ",,\n\n",
         "sep=;\n Clip ;PROMPT;Text Consistency\na.mp4;少女, 走る;4\nb.mp4;jumps\n",
         "clip\tprompt\ttext-consistency\t\t\na.mp4\t少女, 走る\t4\t\t\nb.mp4\tjumps\t\t\t\n",

@@ -174,3 +174,21 @@ def test_real_ratings_and_real_images_go_through_every_stage(real_data, shell, l
     shell("anialign", "score", clips, "--reward", tmp_path / "artifacts/reward", "--out", tmp_path / "scores.csv")
     table = pd.read_csv(tmp_path / "scores.csv")
     assert (table["reward"].between(0, 1).sum(), table["text_consistency"].count()) == (10, 8)
+
+
+@pytest.mark.slow
+def test_a_second_round_starts_from_the_champion_with_fresh_candidates_and_is_the_last_if_it_fails(copied, shell, load):
+    def seeds():
+        groups = load(copied / "artifacts/candidates/candidates.json")["groups"]
+        return {candidate["seed"] for group in groups for candidate in group["candidates"]}
+
+    first, weights = seeds(), "pytorch_lora_weights.safetensors"
+    champion = (copied / "artifacts/adapters/gapo" / weights).read_bytes()
+    assert "no round follows" in shell("anialign", "run", "--rounds", 3, cwd=copied).stderr
+    shell("anialign", "promote", load(copied / "reports/registry.json")["anime-generator"]["version"], cwd=copied)
+    shell("dvc", "repro", "-f", "-s", "register", cwd=copied)
+    assert "Round 2 of at most 3" in shell("anialign", "run", "--rounds", 3, cwd=copied).stderr
+    [kept] = (copied / "data/rounds").iterdir()
+    assert (kept / weights).read_bytes() == champion
+    assert (load(copied / "artifacts/adapters/gapo/adapter.json")["round"], seeds() & first) == (2, set())
+    assert list(load(copied / "reports/evaluation.json")["variants"]) == ["gapo"]
