@@ -1,4 +1,4 @@
-"""Pretrains a tiny Wan on the drawn world, to show that the flow-matching loss learns. Minutes on a GPU.
+"""Pretrains a tiny Wan on the drawn world, to show that the flow-matching loss learns.
 
 python benchmarks/tiny_wan.py tiny-wan
 anialign demo wan-demo --settings tiny-wan/settings.yaml
@@ -19,7 +19,8 @@ from anialign.demo.pretrain.text import WIDTH, text_models
 from anialign.demo.scene import FRAMES, SIZE
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
-CHANNELS, BATCH, SHIFT = 12, 48, 3.0
+CHANNELS, SHIFT = 12, 3.0
+BATCH, CLIPS, VAE_STEPS, STEPS = (48, 9600, 1400, 3600) if DEVICE == "cuda" else (12, 1800, 600, 1800)
 SETTINGS = f"""\
 generator: {{model: ., width: {SIZE}, height: {SIZE}, frames: {FRAMES}, steps: 8, guidance: 2}}
 finetune: {{beta: 100, learning_rate: 0.0003, steps: 100, validations: 2}}
@@ -118,6 +119,6 @@ def _train(
 if __name__ == "__main__":
     parser = argparse.ArgumentParser()
     parser.add_argument("out", type=Path)
-    for option, default in (("--clips", 9600), ("--vae-steps", 1400), ("--steps", 3600)):
+    for option, default in (("--clips", CLIPS), ("--vae-steps", VAE_STEPS), ("--steps", STEPS)):
         parser.add_argument(option, type=int, default=default)
     main(**vars(parser.parse_args()))

@@ -114,6 +114,7 @@ def _link_source() -> None:
 
 def configure_prefect() -> None:
     """Call before Prefect is imported: it reads its settings then."""
+    workspace.WORK.mkdir(exist_ok=True)
     defaults = {
         "PREFECT_HOME": str(workspace.on_local_disk(workspace.WORK / "prefect")),
         "PREFECT_SERVER_ALLOW_EPHEMERAL_MODE": "true",

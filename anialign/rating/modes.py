@@ -105,7 +105,7 @@ class Pick(Mode):
             home = workspace.SAMPLES if (workspace.SAMPLES / group["candidates"][0]["clip"]).exists() else folder
             names = [each["clip"] for each in group["candidates"]]
             # The prompt's own image, and not the fitted one, ties a pick to the prompt's split.
-            image = os.path.relpath(group["start_image"], workspace.DATA)
+            image = os.path.relpath(group["start_image"], workspace.DATA) if "start_image" in group else ""
             about = {"prompt": group["prompt"], "image": image, "generator": "candidates"}
             fitted = home / group["candidates"][0]["image"]
             items[digest(names)] = Item(group["prompt"], fitted, [home / name for name in names], about)

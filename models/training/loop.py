@@ -133,6 +133,12 @@ class Training:
         self.trainer.team.state.wait_for_everyone()
 
     def _restore(self, path: Path) -> bool:
+        restored = self._load(path)
+        # Or the leader could write or delete the file before a slower member had looked for it.
+        self.trainer.team.state.wait_for_everyone()
+        return restored
+
+    def _load(self, path: Path) -> bool:
         if not path.exists():
             return False
         try:
