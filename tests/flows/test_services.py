@@ -104,7 +104,7 @@ def test_a_run_started_in_the_prefect_ui_shows_its_stages_and_reaches_the_regist
         page.get_by_role("link", name="anime-generator").click()
         page.get_by_role("link", name=f"Version {versions + 1}", exact=True).click()
         expect(page.get_by_text("too few test prompts").first).to_be_visible(timeout=30_000)
-        page.get_by_role("link", name="Report", exact=True).click()
+        page.goto(f"{mlflow}/" + page.get_by_role("link", name="Report", exact=True).get_attribute("href"))
         expect(page.frame_locator("iframe").first.locator("h1")).to_contain_text("Nothing is promoted", timeout=30_000)
     newest = client.get_model_version("anime-generator", str(versions + 1))
     assert client.get_run(newest.run_id).data.params["finetune.beta"] == "77.0"
