@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from contextvars import copy_context
 from pathlib import Path
-from subprocess import Popen
+from subprocess import PIPE, Popen
 from threading import Event, Thread
 from typing import Any
 
@@ -44,7 +44,7 @@ def child_environment(**more: str) -> dict[str, str]:
 def die_with_owner() -> None:
     """A killed run cannot stop its stage, which would then hold the GPU and DVC's locks against the next run."""
     host, _, pid = os.environ.get(OWNER, "").partition(" ")
-    watched = [each for each in psutil.Process().parents()[:2] if _is_dvc(each)]
+    watched = [each for each in psutil.Process().parents()[:2] if is_dvc(each.pid)]
     try:
         watched += [psutil.Process(int(pid))] if host == socket.gethostname() else []
     except psutil.NoSuchProcess:
@@ -62,6 +62,16 @@ def die_with_owner() -> None:
         os._exit(1)
 
     Thread(target=watch, daemon=True).start()
+
+
+@contextmanager
+def stopped_if_killed(process: Popen[Any]) -> Iterator[None]:
+    """For a program that cannot watch us. A shell waits on a pipe, which closes however this process ends."""
+    with Popen(["sh", "-c", f"read -r _ || kill {process.pid}"], stdin=PIPE, start_new_session=True) as guard:
+        try:
+            yield
+        finally:
+            guard.communicate(b"\n")
 
 
 @contextmanager
@@ -85,7 +95,7 @@ def meanwhile(work: Callable[[], object], seconds: float) -> Iterator[None]:
         thread.join()
 
 
-def _is_dvc(process: psutil.Process) -> bool:
+def is_dvc(pid: int) -> bool:
     with suppress(psutil.Error):
-        return any(Path(word).name == "dvc" for word in process.cmdline()[:3])
+        return any(Path(word).name == "dvc" for word in psutil.Process(pid).cmdline()[:3])
     return False

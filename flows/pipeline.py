@@ -1,11 +1,13 @@
 """The flow: each stage of `dvc.yaml` as a Prefect task that runs through DVC."""
 
 import time
+from contextlib import AbstractContextManager, nullcontext
 
 from prefect import flow, task
 from prefect.artifacts import create_markdown_artifact
 from prefect.cache_policies import NO_CACHE
 from prefect.runtime import deployment
+from prefect.settings import get_current_settings
 from prefect.states import Completed, State
 
 from anialign import workspace
@@ -16,10 +18,23 @@ from anialign.flows.preparation import prepare_run
 from anialign.flows.running import run_here
 from anialign.locking import exclusive_run
 from anialign.params import read_settings
+from anialign.processes import stopped_if_killed
 from anialign.progress import say
 from anialign.report.summary import summary
 from anialign.settings import Compute, Settings
 from anialign.tasks.delivery import close_abandoned, delivering
+
+
+def prefect_server() -> AbstractContextManager[None]:
+    """Starts the temporary server that Prefect would, so that it can be stopped when this process is killed."""
+    if get_current_settings().api.url:
+        return nullcontext()
+    from prefect.server.api.server import SubprocessASGIServer
+
+    server = SubprocessASGIServer()
+    server.start()
+    assert server.server_process is not None
+    return stopped_if_killed(server.server_process)
 
 
 @flow(name="anialign")

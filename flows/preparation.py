@@ -1,5 +1,6 @@
 """Makes the working directory a workspace, and readies it for a run."""
 
+import re
 import shutil
 import uuid
 from collections.abc import Iterator
@@ -14,6 +15,7 @@ from anialign.errors import UserError
 from anialign.files import write_text, written_whole
 from anialign.flows.graph import record_data_version, repository
 from anialign.params import write_settings
+from anialign.processes import is_dvc
 from anialign.settings import Settings
 from anialign.tasks.code import code_hashes
 
@@ -57,6 +59,7 @@ def prepare_run(settings: Settings) -> None:
     write_text(workspace.CODE_HASHES, hashes)
     _link_source()
     _remove_partial_files()
+    _remove_dead_dvc_lock()
     _keep_pulled_candidates()
     if workspace.answer_log().exists():
         from anialign.dataset.answers import AnswerLog
@@ -99,6 +102,13 @@ def _remove_partial_files() -> None:
     for folder in (workspace.ARTIFACTS, workspace.REPORTS, workspace.SAMPLES, workspace.WORK / "finetune"):
         for path in [path for depth in ("", "*/", "*/*/") for path in folder.glob(f"{depth}.partial-*")]:
             shutil.rmtree(path) if path.is_dir() else path.unlink(missing_ok=True)
+
+
+def _remove_dead_dvc_lock() -> None:
+    """DVC takes any process with a killed holder's number for that holder, even a zombie or a stranger."""
+    lock = Path(".dvc/tmp/rwlock")
+    if lock.exists() and not any(is_dvc(int(pid)) for pid in re.findall(r'"pid": (\d+)', lock.read_text())):
+        lock.unlink()
 
 
 def _link_source() -> None:

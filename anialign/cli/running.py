@@ -94,9 +94,10 @@ def _run_flow(settings: "Settings", target: str | None, on_workers: bool) -> Non
             with delivering():
                 return say("Everything is up to date.")
     configure_prefect()
-    from anialign.flows.pipeline import pipeline
+    from anialign.flows.pipeline import pipeline, prefect_server
 
-    return pipeline(settings, target, on_workers)
+    with prefect_server():
+        return pipeline(settings, target, on_workers)
 
 
 def _dry_run(settings: "Settings", target: str | None) -> None:

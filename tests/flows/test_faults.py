@@ -75,8 +75,9 @@ def test_ctrl_c_and_a_kill_leave_no_process_and_no_run_that_blocks_the_next(fini
             reach("finetune", process, copied)
             if stop == signal.SIGKILL:
                 wait_for(lambda: any(copied.glob(".work/finetune/gapo/*/checkpoint.pt")))
+            family = psutil.Process(process.pid).children(recursive=True)
             process.send_signal(stop)
-        wait_for(lambda: not stages_running_in(copied), 20)
+        assert [each for each in psutil.wait_procs(family, 20)[1] if each.status() != psutil.STATUS_ZOMBIE] == []
     shell("anialign", "run", "finetune@gapo", cwd=copied)
     assert (copied / RESULTS[1]).read_bytes() == (finished / RESULTS[1]).read_bytes()
     assert flow_states(copied)[-3:] == ["CRASHED", "CRASHED", "COMPLETED"]
