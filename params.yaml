@@ -88,7 +88,7 @@ evaluate:
   truth: anialign.demo.truth:true_quality
 compute:
   offload: false
-  compile: true
+  compile: false
   processes:
   parallelism: ddp
   launcher: []

@@ -210,7 +210,7 @@ class EvaluateSettings(Section):
 class Compute(Section):
     offload: bool = False
     """Keep the transformer in main memory, and on the GPU only the block that is running."""
-    compile: bool = True
+    compile: bool = False
     """Compile a full-size transformer's blocks on a GPU."""
     processes: int | None = Field(None, ge=1, le=256)
     """Processes on each machine that share a GPU stage. Empty: one for each visible GPU."""

@@ -50,7 +50,7 @@ TRANSFORMERS = {
 }
 WAYS = {
     "ours": "anialign's step",
-    "uncompiled": "ours with compute.compile=false",
+    "compiled": "ours with compute.compile=true",
     "frugal": "ours with generator.fp8=true",
     "offload": "ours with compute.offload=true",
     "plain": "both clips in one batch, a peft LoRA under autocast, the reference by switching it off",
@@ -97,7 +97,7 @@ def measure(model: str, way: str, steps: int, layers: int | None = None, scale: 
     if way in ("plain", "copy"):
         # Plain trainers take the experts in separate runs.
         preset = replace(preset, experts=1)
-    compute = Compute(compile=way in ("ours", "offload"), offload=way == "offload")
+    compute = Compute(compile=way == "compiled", offload=way == "offload")
     family = CogVideoX if preset.family == "cogvideox" else Wan
     generator = family(RandomParts(model, layers), preset, preset.sampler, compute, fp8=way == "frugal")
     with tempfile.TemporaryDirectory() as folder:
@@ -197,7 +197,7 @@ def _forward_flops(generator: Generator, shape: tuple[int, ...]) -> tuple[float,
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(epilog="; ".join(f"{name}: {meaning}" for name, meaning in WAYS.items()))
     parser.add_argument("models", nargs="+", choices=TRANSFORMERS)
-    parser.add_argument("--ways", nargs="+", choices=WAYS, default=["ours", "plain", "copy"])
+    parser.add_argument("--ways", nargs="+", choices=WAYS, default=["ours", "compiled", "plain", "copy"])
     parser.add_argument("--steps", type=int, default=3, help="timed steps, after one that warms up")
     arguments = parser.parse_args()
     # A process for each, so that none inherits another's memory.
