@@ -34,7 +34,7 @@ Rung = tuple[int, int, float, float]
 PAPER: list[Rung] = [(12, 25, 2e-3, 300), (24, 25, 2e-3, 300), (48, 100, 5e-4, 300)]
 CHEAP = {"generate": {"steps": 4, "guided_share": 0.5}, "finetune": {"least_noise": 0.85}}
 OURS: dict[str, tuple[dict, list[Rung]]] = {
-    "ours, ordinary candidates": ({}, [(16, 25, 2e-3, 300)]),
+    "ours, ordinary candidates": ({"finetune": CHEAP["finetune"]}, [(16, 25, 2e-3, 300)]),
     "ours": (CHEAP, [(8, 12, 3e-3, 300), (16, 16, 2e-3, 300), (32, 25, 1.5e-3, 300)]),
 }
 TEST_PROMPTS = 40

@@ -4,8 +4,6 @@ from collections.abc import Callable, Hashable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
-from threadpoolctl import threadpool_limits
-
 from anialign.progress import track
 
 Item = TypeVar("Item")
@@ -19,6 +17,7 @@ def side_by_side(work: Callable[[Item], Result], items: Sequence[Item], label: s
     if not items:
         return []
     import torch
+    from threadpoolctl import threadpool_limits
 
     cores = torch.get_num_threads()
     workers = min(cores, MOST_WORKERS, len(items))

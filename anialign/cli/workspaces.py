@@ -36,7 +36,11 @@ def demo(
     from anialign.locking import exclusive_run
 
     continues = holds_demo_data(folder / workspace.DATA)
-    settings = settings_for(folder, assignments, file, **DEMO_SETTINGS)
+    # Going on keeps what the user has set, except that these ratings are always simulated.
+    kept = continues and (folder / workspace.PARAMS).exists()
+    settings = settings_for(
+        folder, assignments, file, **{"ratings": DEMO_SETTINGS["ratings"]} if kept else DEMO_SETTINGS
+    )
     _enter(folder)
     with exclusive_run():
         if not continues:
@@ -97,19 +101,19 @@ def add_to_workspace(tables: dict[str, "Table"], settings: "Settings") -> None:
 def settings_for(
     folder: Path, assignments: list[str] | None, file: str | None = None, **defaults: object
 ) -> "Settings":
-    from anialign.models.generator.source import Source
+    from anialign.models.generator.description import Description
     from anialign.params import anchored, parse_assignments, read_changes, read_settings
     from anialign.settings import Settings
 
     path = folder / workspace.PARAMS
-    settings = (read_settings(path) if path.exists() else Settings()).changed({} if path.exists() else defaults)
+    settings = (read_settings(path) if path.exists() else Settings()).changed(defaults)
     if file:
         settings = settings.changed(anchored(read_changes(file), Path(file).parent, folder), file)
     changes = anchored(parse_assignments(assignments or []), Path(), folder)
     settings = settings.changed(changes)
     if file or "generator" in changes:
         with chdir(folder if folder.is_dir() else "."):
-            Source(settings.generator)
+            Description(settings.generator)
     return settings
 
 

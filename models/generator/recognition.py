@@ -98,8 +98,9 @@ def _wan(folder: Path, index: dict[str, Any], transformer: dict[str, Any], vae: 
     preset = PRESETS["wan2.2-5b" if index.get("expand_timesteps") else "wan2.2-a14b" if experts == 2 else wan_21]
     multiple = (vae.get("scale_factor_spatial") or 8) * transformer["patch_size"][1]
     positions = transformer["rope_max_seq_len"]
+    limits = Limits.up_to(multiple, multiple * positions, 4, 4 * positions - 3)
+    width, height = limits.nearest_size((preset.sampler.width, preset.sampler.height))
+    own = {"width": width, "height": height, "frames": min(preset.sampler.frames, limits.frames[-1]), "shift": shift}
     return replace(
-        preset,
-        sampler=replace(preset.sampler, scheduler="euler" if euler else "unipc", shift=shift),
-        limits=Limits.up_to(multiple, multiple * positions, 4, 4 * positions - 3),
+        preset, sampler=replace(preset.sampler, scheduler="euler" if euler else "unipc", **own), limits=limits
     )

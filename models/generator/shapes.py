@@ -29,7 +29,7 @@ class Limits:
         return cls(sides, sides, range(frame_step + 1, most_frames + 1, frame_step))
 
     def check(self, size: Size, frames: int, model: str) -> None:
-        if (nearest := self._nearest_size(size)) != size:
+        if (nearest := self.nearest_size(size)) != size:
             raise UserError(
                 f"{model} cannot take {size[0]}×{size[1]} pixels. The nearest size that it can is "
                 f"--set generator.width={nearest[0]} --set generator.height={nearest[1]}."
@@ -52,7 +52,7 @@ class Limits:
         shapes += [(short, long) for long, short in shapes]
         return min(shapes, key=lambda shape: abs(math.log(shape[0] / shape[1] * image[1] / image[0])))
 
-    def _nearest_size(self, size: Size) -> Size:
+    def nearest_size(self, size: Size) -> Size:
         if self.only_size:
             return self.only_size
         short, long = _nearest(self.short_side, min(size)), _nearest(self.long_side, max(size))

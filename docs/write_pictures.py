@@ -1,0 +1,48 @@
+"""Draws the README's two pictures from a finished demo: python docs/write_pictures.py DIR"""
+
+import os
+import shutil
+import sys
+from pathlib import Path
+
+import numpy as np
+from PIL import Image, ImageDraw
+from playwright.sync_api import sync_playwright
+
+from anialign import workspace
+from anialign.files import read_json
+from anialign.models.reward.model import RewardModel
+from anialign.video import read_frames
+
+DOCS, SIDE, LABEL, VARIANTS = Path(__file__).resolve().parent, 128, 56, {"before": "baseline", "after": "gapo"}
+os.chdir(sys.argv[1])
+reward = RewardModel.from_folder(workspace.REWARD)
+
+
+def gain(case: dict) -> float:
+    before, after = (
+        reward.judge(Path(case["clips"][name][0]), case["prompt"], Path(case["image"])) for name in VARIANTS.values()
+    )
+    return after.scores["reward"] - before.scores["reward"]
+
+
+ranked = sorted(read_json(workspace.TEST_CLIPS), key=gain)
+shown = ranked[len(ranked) // 2 - 1 :][:3] + ranked[-3:]
+rows = [
+    np.concatenate([read_frames(Path(case["clips"][name][0])) for case in shown], axis=2) for name in VARIANTS.values()
+]
+pictures = []
+for frame in np.concatenate(rows, axis=1):
+    picture = Image.new("RGB", (LABEL + SIDE * len(shown), 2 * SIDE), "white")
+    picture.paste(Image.fromarray(frame).resize((SIDE * len(shown), 2 * SIDE), Image.Resampling.LANCZOS), (LABEL, 0))
+    for row, label in enumerate(VARIANTS):
+        ImageDraw.Draw(picture).text((4, SIDE * row + SIDE // 2), label, "black", anchor="lm", font_size=15)
+    pictures.append(picture)
+pictures[0].save(DOCS / "before-after.gif", save_all=True, append_images=pictures[1:], duration=125, loop=0)
+
+with sync_playwright() as playwright:
+    page = playwright.chromium.launch(executable_path=shutil.which("chromium")).new_page(
+        viewport={"width": 1100, "height": 1130}
+    )
+    page.goto(workspace.REPORT_PAGE.resolve().as_uri())
+    page.screenshot(path=DOCS / "report.png")
