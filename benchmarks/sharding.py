@@ -8,6 +8,7 @@ from pathlib import Path
 
 import typer
 
+from anialign.environment import KEEP_FREED_MEMORY
 from anialign.params import read_settings, write_settings
 from anialign.workspace import command_environment
 
@@ -23,7 +24,10 @@ def main(demo: Path, candidates: int = 4) -> None:
             write_settings(folder / "params.yaml", read_settings(folder / "params.yaml").changed(changes))
             one_thread, start = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}, time.perf_counter()
             subprocess.run(
-                ["anialign", "stage", "generate"], cwd=folder, env=command_environment() | one_thread, check=True
+                ["anialign", "stage", "generate"],
+                cwd=folder,
+                env=KEEP_FREED_MEMORY | command_environment() | one_thread,
+                check=True,
             )
             seconds[processes] = time.perf_counter() - start
     print(f"one worker {seconds[1]:.0f} s, two {seconds[2]:.0f} s: efficiency {seconds[1] / seconds[2] / 2:.0%}")

@@ -44,8 +44,8 @@ def test_the_checkout_holds_the_demos_data_hash_and_settings(tmp_path, shell):
 
 def test_the_training_command_gives_a_pipeline_built_like_the_shipped_one(tmp_path, load):
     from anialign.demo.pretrain.__main__ import main
-    from anialign.models.generator.presets import BUNDLED
+    from anialign.models.generator.presets import CEL_TINY
 
     main(tmp_path / "out", tmp_path / "checkpoints", vae_steps=2, steps=2, clips=4)
-    assert load(tmp_path / "out/transformer/config.json") == load(BUNDLED["cel-tiny"] / "transformer/config.json")
-    assert sum(path.stat().st_size for path in BUNDLED["cel-tiny"].rglob("*")) < 15e6
+    assert load(tmp_path / "out/transformer/config.json") == load(CEL_TINY / "transformer/config.json")
+    assert sum(path.stat().st_size for path in CEL_TINY.rglob("*")) < 15e6
