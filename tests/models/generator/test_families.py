@@ -170,7 +170,8 @@ def test_an_exported_adapter_gives_our_clip_in_the_stock_pipeline(
     with adapter.off():
         assert distance(ours(source), base) < SAME
     for form in ("diffusers", "comfyui"):
-        assert distance(stock_with(files := exported(form, "tuned")), tuned) < SAME
+        files = exported(form, "tuned")
+        assert distance(stock_with(files), tuned) < SAME
     if model.startswith("wan"):
         assert "diffusion_model.blocks.1.cross_attn.o.lora_B.weight" in load_file(files[-1])
     wear(source.generator, source.sampler.loras + source.adapter(tmp_path / "tuned-diffusers-adapter"))
