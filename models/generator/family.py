@@ -120,15 +120,9 @@ class Generator(ABC):
         """uint8 [clip, frame, height, width, 3]."""
         # Tiles save gigabytes at full size. On a small frame their overlaps do not add up to the frame.
         self.vae.use_tiling = not self.preset.small
-        clips = [self.to_pixels(clip[None].to(self.device, self.vae.dtype)).float().cpu() for clip in latents]
-        return (
-            ((torch.cat(clips).nan_to_num().clamp(-1, 1) + 1) * 127.5)
-            .round()
-            .byte()
-            .permute(0, 2, 3, 4, 1)
-            .numpy()
-            .copy()
-        )
+        # Together: for one small clip alone, torch takes a convolution that is over three times slower on a CPU.
+        pixels = self.to_pixels(latents.to(self.device, self.vae.dtype)).float().cpu().nan_to_num().clamp(-1, 1)
+        return ((pixels + 1) * 127.5).round().byte().permute(0, 2, 3, 4, 1).contiguous().numpy()
 
     def errors(self, latents: Tensor, condition: Condition, noise: Tensor, positions: Tensor) -> Tensor:
         """Each clip's mean squared error. Noising and reducing are in fp32: beta magnifies rounding."""
