@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import cv2
 import numpy as np
+from scipy.spatial.distance import cdist
 
 from anialign.cache import Arrays
 from anialign.models.reward.patches import Patches, flat
@@ -78,7 +79,7 @@ def _match(parts: Arrays, frame: Patches) -> Arrays:
     match, best, shares = similarity.argmax(axis=1), similarity.max(axis=1), parts["weights"] / parts["weights"].sum()
     # Each colour of a part looks for itself around the match, which forgives a match that is half a patch off.
     around = flat(_colour_windows(frame, margin=COLOURS_A_SIDE // 2))[match]
-    colour = np.linalg.norm(parts["colours"][:, :, None] - around[:, None], axis=-1).min(axis=2).mean(axis=1)
+    colour = np.array([cdist(*pair).min(axis=1).mean() for pair in zip(parts["colours"], around, strict=True)])
     return {
         "likeness": best @ shares,
         "weakest": np.sort(best)[: max(len(best) // 4, 1)].mean(),

@@ -3,6 +3,8 @@
 import cv2
 import numpy as np
 
+from anialign.models.reward.warping import channel_sum
+
 
 def sharpness(image: np.ndarray) -> float:
     """The strongest edges' slope at a fine scale over that at a coarse one. Grain is too weak to count."""
@@ -14,7 +16,7 @@ def sharpness(image: np.ndarray) -> float:
 def grain(image: np.ndarray) -> float:
     """Fine variation in the flatter parts of the picture, in levels out of 255."""
     values = image.astype(np.float32)
-    fine = np.abs(values - cv2.blur(values, (3, 3))).mean(axis=-1)
+    fine = channel_sum(cv2.absdiff(values, cv2.blur(values, (3, 3)))) / 3
     return float(np.quantile(cv2.blur(fine, (7, 7)), 0.3))
 
 
@@ -27,7 +29,7 @@ def palette(image: np.ndarray) -> np.ndarray:
     directions = np.indices((3, 3, 3)).reshape(3, -1).T[:13] - 1.0
     directions /= np.linalg.norm(directions, axis=1, keepdims=True)
     colours = lab(cv2.resize(image, (48, 48), interpolation=cv2.INTER_AREA)).reshape(-1, 3)
-    return np.quantile(colours @ directions.T, np.linspace(0.02, 0.98, 25), axis=0).ravel().astype(np.float32)
+    return np.quantile(np.sort(directions @ colours.T), np.linspace(0.02, 0.98, 25), axis=1).ravel().astype(np.float32)
 
 
 def _slope(values: np.ndarray) -> np.ndarray:

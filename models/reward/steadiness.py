@@ -9,7 +9,7 @@ import numpy as np
 
 from anialign.cache import Arrays
 from anialign.models.reward.footage import Footage
-from anialign.models.reward.warping import beyond, flow_between, grey, length, pulled_back
+from anialign.models.reward.warping import beyond, channel_sum, flow_between, grey, length, pulled_back
 
 TRACES = ("time", "pulse", "flicker", "boil", "reversal", "travel", "mismatch")
 
@@ -38,9 +38,9 @@ def _compare(
     flicker = _outside(*coarse)
     pulse = _outside(*(image.mean(axis=(0, 1)) for image in coarse))
     # Flow means something only along lines.
-    lines = np.abs(drawing - cv2.blur(drawing, (5, 5))).mean(axis=-1) + 1e-3
+    lines = channel_sum(cv2.absdiff(drawing, cv2.blur(drawing, (5, 5)))) / 3 + 1e-3
     # Steady movement has its neighbours on opposite sides; a jitter has both on one side.
-    reversal = np.sqrt(np.maximum((back * forth).sum(axis=-1), 0))
+    reversal = np.sqrt(np.maximum(channel_sum(back * forth), 0))
     travel = (length(back) + length(forth)) / 2
     return (
         pulse.mean(),

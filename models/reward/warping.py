@@ -1,5 +1,7 @@
 """Optical flow between drawings, and moving one drawing onto another with it."""
 
+from functools import lru_cache
+
 import cv2
 import numpy as np
 
@@ -17,6 +19,7 @@ def flow_between(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     return estimator.calc(first, second, None)
 
 
+@lru_cache(maxsize=16)
 def pixel_grid(shape: tuple[int, ...]) -> np.ndarray:
     return np.dstack(list(np.indices(shape[:2], dtype=np.float32))[::-1])
 
@@ -31,4 +34,9 @@ def beyond(value: np.ndarray, low: np.ndarray, high: np.ndarray) -> np.ndarray:
 
 
 def length(vectors: np.ndarray) -> np.ndarray:
-    return np.hypot(vectors[..., 0], vectors[..., 1])
+    return np.sqrt(channel_sum(np.square(vectors)))
+
+
+def channel_sum(image: np.ndarray) -> np.ndarray:
+    """NumPy's own sum over so short an axis takes a hundred times as long."""
+    return cv2.transform(image, np.ones((1, image.shape[-1]), np.float32))
