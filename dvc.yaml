@@ -53,9 +53,16 @@ stages:
       - reports/reward.json: {cache: false}
     meta: {pool: gpu}
 
+  calibrate:
+    cmd: anialign stage calibrate
+    deps: [artifacts/dataset/prompts/train.json, artifacts/reward]
+    params: [seed, generator, generate, code.yaml: [calibrate, generator_weights]]
+    outs: [artifacts/shortcuts]
+    meta: {pool: gpu}
+
   generate:
     cmd: anialign stage generate
-    deps: [artifacts/dataset/prompts/train.json, artifacts/dataset/prompts/validation.json]
+    deps: [artifacts/dataset/prompts/train.json, artifacts/dataset/prompts/validation.json, artifacts/shortcuts]
     params: [seed, generator, generate, finetune.validation_prompts, code.yaml: [generate, generator_weights]]
     outs: [artifacts/candidates]
     meta: {pool: gpu}
@@ -80,7 +87,7 @@ stages:
     foreach: [gapo, dpo, sft]
     do:
       cmd: anialign stage finetune ${item}
-      deps: [artifacts/candidates, artifacts/pairs.json, artifacts/reward]
+      deps: [artifacts/candidates, artifacts/pairs.json, artifacts/reward, artifacts/shortcuts]
       params: [seed, generator, finetune, "objectives.${item}", code.yaml: [finetune]]
       outs:
         - artifacts/adapters/${item}

@@ -47,8 +47,10 @@ generator:
   start_adapter:
 generate:
   candidates: 4
+  shortcuts: true
   steps:
   guided_share: 1.0
+  preview:
 mine:
   min_gap: 0.02
   motion_floor: 0.9

@@ -8,8 +8,10 @@ generator:
   dynamic_guidance: true
 generate:
   candidates: 4
+  shortcuts: false
   steps:
-  guided_share: 1
+  guided_share:
+  preview:
 mine:
   min_gap: 0
   motion_floor: 0

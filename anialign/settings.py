@@ -135,10 +135,14 @@ class GeneratorSettings(Sampling):
 class GenerateSettings(Section):
     candidates: int = Field(4, ge=2, le=64)
     """Clips sampled for each training prompt."""
+    shortcuts: bool = True
+    """Whether the next three and `finetune.least_noise`, where empty, are calibrated. If not, they save nothing."""
     steps: int | None = Field(None, ge=1, le=1000)
-    """Sampling steps for candidates alone. Empty: as for any clip."""
-    guided_share: float = Field(1.0, ge=0, le=1)
+    """Sampling steps for candidates alone."""
+    guided_share: float | None = Field(None, ge=0, le=1)
     """The share of a candidate's steps, from the first, that are guided."""
+    preview: int | None = Field(None, ge=0)
+    """Steps after which a group is scored, and only its best and worst go on. 0 finishes all."""
 
 
 class MineSettings(Section):

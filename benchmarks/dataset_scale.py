@@ -68,13 +68,14 @@ def bookkeeping(count: int) -> None:
         Source(settings.generator),
         [Prompt(f"prompt {n}", "clip.mp4", "", "train") for n in range(count // 4)],
     )
-    store = SampleStore(workspace.SAMPLES, source, source.drafting(settings.generate))
+    shortcuts = source.shortcuts(settings.generate)
+    store = SampleStore(workspace.SAMPLES, source, shortcuts.sampler(source.sampler))
     for name in {getattr(sample, kind) for sample in store.names(requests_for(prompts, 0, 4)) for kind in FILE_KINDS}:
         (store.folder / name).parent.mkdir(parents=True, exist_ok=True)
         (store.folder / name).write_bytes(b"-")
 
     def work() -> None:
-        groups = generate.sample(settings, source, prompts, [])["groups"]
+        groups = generate.sample(settings, source, shortcuts, prompts, [])["groups"]
         write_manifest(Path("candidates"), "candidates", {"groups": groups})
         for each in (each for group in groups for each in group["candidates"]):
             each |= {"reward": each["seed"] / 2**32, "flow": 1, "content": each["clip"]}

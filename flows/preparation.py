@@ -89,9 +89,9 @@ def restored_afterwards() -> Iterator[None]:
 
 
 def _keep_pulled_candidates() -> None:
-    """After `dvc pull` they exist only as the output of `generate`, which DVC deletes before it reruns."""
-    for path in workspace.CANDIDATES.glob("*/*"):
-        kept = workspace.SAMPLES / path.relative_to(workspace.CANDIDATES)
+    """After `dvc pull` they exist only as the outputs of stages, which DVC deletes before it reruns them."""
+    for path in (*workspace.CANDIDATES.glob("*/*"), *workspace.SHORTCUTS.glob("calibrations/*")):
+        kept = workspace.SAMPLES / path.parent.name / path.name
         if not kept.exists():
             with written_whole(kept) as partial:
                 shutil.copyfile(path, partial)

@@ -36,4 +36,8 @@ def in_batches(items: Sequence[Item], kind: Callable[[Item], Hashable], most: in
     kinds: dict[Hashable, list[Item]] = {}
     for item in items:
         kinds.setdefault(kind(item), []).append(item)
-    return [alike[first : first + most] for alike in kinds.values() for first in range(0, len(alike), most)]
+    return [batch for alike in kinds.values() for batch in in_runs(alike, most)]
+
+
+def in_runs(items: Sequence[Item], length: int) -> list[list[Item]]:
+    return [list(items[first : first + length]) for first in range(0, len(items), length)]

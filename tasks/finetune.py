@@ -20,6 +20,7 @@ from anialign.models.generator.source import Source
 from anialign.models.hub import SUFFIXES
 from anialign.progress import say
 from anialign.settings import FinetuneSettings, Settings
+from anialign.tasks.sampling import chosen_shortcuts
 from anialign.tasks.tracking import log_figures, log_files, tracked
 
 if TYPE_CHECKING:
@@ -65,11 +66,12 @@ def _train(settings: Settings, objective: str, mined: list[Any]) -> None:
         log_figures({name: value for name, value in metrics.items() if name != "step"}, int(metrics["step"]))
 
     team, source = Team(), Source(settings.generator, settings.compute)
-    tuning, manifest = source.tuning(settings.finetune), read_manifest(workspace.CANDIDATES, "candidates")
+    tuning = source.tuning(settings.finetune, chosen_shortcuts())
+    manifest = read_manifest(workspace.CANDIDATES, "candidates")
     used = {name: value for name, value in asdict(tuning).items() if name in FinetuneSettings.model_fields}
     pairs, held_out = clips_of(mined, manifest["held_out"], workspace.CANDIDATES)
     code, reward = YAML(typ="safe").load(workspace.CODE_HASHES), folder_digest(workspace.REWARD, SUFFIXES)
-    inputs = digest(mined, manifest, settings.finetune.model_dump(), settings.seed, code["finetune"], reward)
+    inputs = digest(mined, manifest, settings.finetune.model_dump(), used, settings.seed, code["finetune"], reward)
     work, stop = CHECKPOINTS / objective / inputs, Event()
     with tracked(f"finetune@{objective}", settings, {"finetune": used}) if team.leads else nullcontext():
         adapter = Adapter(source.generator, tuning, settings.seed, source.start)

@@ -10,12 +10,16 @@ from anialign.dataset.records import Prompt, read_split_prompts
 from anialign.files import derived_seed, read_json, written_whole
 from anialign.formats import write_manifest
 from anialign.models.generator.description import lora_digests
+from anialign.models.generator.presets import Shortcuts
 from anialign.models.generator.source import Source
-from anialign.models.generator.store import FILE_KINDS, SampleStore
+from anialign.models.generator.store import FILE_KINDS, Sample, SampleStore
+from anialign.models.parallel import in_runs
+from anialign.models.previews import Previews, choice_name
+from anialign.models.reward.model import RewardModel
 from anialign.progress import say
-from anialign.settings import Settings
+from anialign.settings import GenerateSettings, Settings
 from anialign.shares import WHOLE, Share
-from anialign.tasks.sampling import requests_for, sampler_used
+from anialign.tasks.sampling import PREVIEW_REWARD, chosen_shortcuts, requests_for, sampler_used
 from anialign.tasks.tracking import log_figures, tracked
 
 Groups = list[dict[str, Any]]
@@ -24,7 +28,7 @@ Groups = list[dict[str, Any]]
 def run(settings: Settings) -> None:
     source, (train, validation) = Source(settings.generator, settings.compute), _prompts(settings, WHOLE)
     with tracked("generate", settings, sampler_used(source.sampler)), written_whole(workspace.CANDIDATES) as folder:
-        found, empty_because = dict[str, Groups](groups=[], held_out=[], reference=[]), None
+        found, empty_because = dict[str, list[Any]](groups=[], held_out=[], reference=[], choices=[]), None
         if train:
             _warn_of_a_weak_reward()
             if settings.evaluate.render.loras:
@@ -32,50 +36,69 @@ def run(settings: Settings) -> None:
 
                 # Now, and not after days of sampling and training.
                 check_loras(source.generator, settings.evaluate.render.loras)
-            found = sample(settings, source, train, validation)
-            _copy_from_store([group for groups in found.values() for group in groups], folder)
+            found = sample(settings, source, chosen_shortcuts(), train, validation)
+            _copy_from_store(found["groups"] + found["held_out"] + found["reference"], found["choices"], folder)
         else:
             empty_because = "there are no training prompts (add some: anialign dataset add --prompts FILE)"
             say(f"No candidates: {empty_because}.")
         write_manifest(folder, "candidates", {**found, "empty_because": empty_because})
-        log_figures({"groups": len(train), "candidates": len(train) * settings.generate.candidates})
+        groups = found["groups"]
+        if len(groups) < len(train):
+            say(
+                f"{len(train) - len(groups)} of {len(train)} groups were dropped, for NaN or for previews with no pair."
+            )
+        log_figures({"groups": len(groups), "candidates": sum(len(group["candidates"]) for group in groups)})
 
 
 def share(settings: Settings, own: Share) -> None:
-    sample(settings, Source(settings.generator, settings.compute), *_prompts(settings, own))
+    sample(settings, Source(settings.generator, settings.compute), chosen_shortcuts(), *_prompts(settings, own))
 
 
 def sample(
-    settings: Settings, source: Source, train: Sequence[Prompt], validation: Sequence[Prompt]
-) -> dict[str, Groups]:
+    settings: Settings, source: Source, shortcuts: Shortcuts, train: Sequence[Prompt], validation: Sequence[Prompt]
+) -> dict[str, list[Any]]:
     """`held_out` measures drift from the base model. `reference` is what a checkpoint has to beat."""
-    store, drafts = (
-        SampleStore(workspace.SAMPLES, source),
-        SampleStore(workspace.SAMPLES, source, source.drafting(settings.generate)),
-    )
+    store, watched = SampleStore(workspace.SAMPLES, source), requests_for(validation, settings.seed, 1)
     # Each round draws fresh noise.
     seed = derived_seed(settings.seed, lora_digests(source.start)) if source.start else settings.seed
-    watched, count = requests_for(validation, settings.seed, 1), settings.generate.candidates
-    orders = {
-        "held_out": (store, watched, 1, ()),
-        "reference": (store, watched, 1, source.start),
-        "groups": (drafts, requests_for(train, seed, count), count, source.start),
-    }
     # All conditions first, so that the encoders and the transformer are never in memory together.
     store.encode(watched + requests_for(train, seed, 1), "prompts")
-    found = {}
-    for name, (own, requests, each, adapter) in orders.items():
-        samples = own.fetch(requests, "candidates" if name == "groups" else "validation clips", adapter)
-        sound = [
-            [dict(vars(one)) for one in samples[n : n + each] if not own.failed(one)]
-            for n in range(0, len(samples), each)
-        ]
-        found[name] = [
-            {"prompt": first.prompt, "start_image": first.image.as_posix(), "candidates": kept}
-            for first, kept in zip(requests[::each], sound, strict=True)
-            if kept
-        ]
-    return found
+    found = {
+        name: _listed(store, validation, in_runs(store.fetch(watched, "validation clips", adapter), 1))
+        for name, adapter in (("held_out", ()), ("reference", source.start))
+    }
+    groups, choices = _candidates(settings.generate, store, shortcuts, train, seed)
+    return {**found, "groups": _listed(store, train, groups), "choices": choices}
+
+
+def _candidates(
+    settings: GenerateSettings, store: SampleStore, shortcuts: Shortcuts, train: Sequence[Prompt], seed: int
+) -> tuple[list[list[Sample]], list[str]]:
+    """Each prompt's finished candidates, and the files that hold the previews' choices."""
+    source, count = store.source, settings.candidates
+    groups = in_runs(store.names(requests_for(train, seed, count), source.start), count)
+    # Calibration, or a run before it, has sampled some in full. They serve unless the user asks for others.
+    any_will_do = settings.steps is None and settings.guided_share is None
+    missing = [number for number, group in enumerate(groups) if not (any_will_do and all(map(store.finished, group)))]
+    requests = requests_for([train[number] for number in missing], seed, count)
+    drafts = SampleStore(store.folder, source, shortcuts.sampler(source.sampler))
+    if shortcuts.preview:
+        previews = Previews(drafts, RewardModel.from_folder(PREVIEW_REWARD))
+        sampled = previews.fetch(requests, count, shortcuts.preview, source.start)
+        choices = [choice_name(own, shortcuts.preview) for own in in_runs(drafts.names(requests, source.start), count)]
+    else:
+        sampled, choices = in_runs(drafts.fetch(requests, "candidates", source.start), count), []
+    for number, group in zip(missing, sampled, strict=True):
+        groups[number] = group
+    return groups, choices
+
+
+def _listed(store: SampleStore, prompts: Sequence[Prompt], groups: Sequence[Sequence[Sample]]) -> Groups:
+    return [
+        {"prompt": prompt.prompt, "start_image": prompt.image, "candidates": sound}
+        for prompt, group in zip(prompts, groups, strict=True)
+        if (sound := [dict(vars(sample)) for sample in group if not store.failed(sample)])
+    ]
 
 
 def _prompts(settings: Settings, own: Share) -> tuple[Sequence[Prompt], Sequence[Prompt]]:
@@ -90,8 +113,8 @@ def _warn_of_a_weak_reward() -> None:
             say(f"Before sampling: {warning}")
 
 
-def _copy_from_store(groups: Groups, out: Path) -> None:
-    names = {each[kind] for group in groups for each in group["candidates"] for kind in FILE_KINDS}
+def _copy_from_store(groups: Groups, choices: Sequence[str], out: Path) -> None:
+    names = {each[kind] for group in groups for each in group["candidates"] for kind in FILE_KINDS} | {*choices}
     for folder in {name.partition("/")[0] for name in names}:
         (out / folder).mkdir(parents=True)
     for name in names:

@@ -21,7 +21,7 @@ from anialign.errors import UserError
 from anialign.files import write_json
 from anialign.models.evaluation.built_in import BuiltIn
 from anialign.models.generator.adapter import Adapter
-from anialign.models.generator.loras import wear
+from anialign.models.generator.presets import Shortcuts
 from anialign.models.generator.source import Source
 from anialign.models.generator.store import Sample, SampleStore
 from anialign.models.parallel import side_by_side
@@ -31,6 +31,7 @@ from anialign.models.training.step import Trainer
 from anialign.models.training.team import Team
 from anialign.settings import Settings
 from anialign.tasks import finetune, generate, mine, score
+from anialign.tasks.sampling import chosen_shortcuts
 from anialign.tasks.tracking import log_figures, tracked
 from anialign.tasks.validation_clips import validator
 from anialign.tasks.workload import Workload
@@ -48,15 +49,18 @@ def run(settings: Settings, count: str) -> None:
     starting = time.time() - psutil.Process().create_time()
     with tracked("pilot", settings):
         # The same store and seeds as the full run, which will find these finished.
-        found = generate.sample(settings, source, prompts["train"][: int(count)], prompts["validation"][: int(count)])
+        train, validation = (prompts[split][: int(count)] for split in ("train", "validation"))
+        found = generate.sample(settings, source, chosen_shortcuts(), train, validation)
+        if not found["groups"]:
+            raise UserError("No group's previews showed a pair. Try more prompts, or set generate.preview=0.")
         score.score_groups(found["groups"], workspace.SAMPLES, reward)
         pairs, dropped = mine.pairs_of(found["groups"], [], settings)
         seconds = _unit_seconds(settings, source, reward, found["groups"])
         sweep = list(_sweep(settings, source, pairs, found)) if pairs else []
         seconds |= {"step": min((run["step_seconds"] for run in sweep), default=0), "start": starting}
-        work = Workload.of({split: len(own) for split, own in prompts.items()}, settings, source)
+        work = Workload.of({split: len(own) for split, own in prompts.items()}, settings, source, chosen_shortcuts())
         report = {
-            "prompts": len(found["groups"]),
+            "prompts": len(train),
             "pairs": len(pairs),
             "dropped": dict(dropped),
             "device": torch.cuda.get_device_name() if torch.cuda.is_available() else "CPU",
@@ -71,8 +75,9 @@ def run(settings: Settings, count: str) -> None:
 def _projected(work: Workload, unit: dict[str, float], source: Source, settings: Settings) -> dict[str, float]:
     rendered = unit["clip"] * source.rendering(settings.evaluate.render).passes / source.sampler.passes
     training = work.steps * unit["step"] + work.validation_clips * (unit["clip"] + unit["score"])
+    sampling = work.candidate_passes * unit["pass"] + (work.candidates + work.previews) * unit["decoding"]
     return {
-        "generate": unit["start"] + work.candidates * unit["candidate"] + work.held_out * unit["clip"],
+        "generate": unit["start"] + sampling + work.previews * unit["score"] + work.held_out * unit["clip"],
         "score": unit["start"] + work.candidates * unit["score"],
         "finetune": work.objectives * (unit["start"] + training),
         "evaluate": unit["start"]
@@ -93,11 +98,14 @@ def _unit_seconds(settings: Settings, source: Source, reward: RewardModel, group
         work(*arguments)
         return (time.perf_counter() - start) / len(jobs)
 
-    wear(source.generator, source.sampler.loras + source.start)
+    store = SampleStore(workspace.SAMPLES, source)
+    store.wear(source.start)
     with _empty_cache() as folder:
-        store = SampleStore(workspace.SAMPLES, source)
-        for name, sampler in (("candidate", source.drafting(settings.generate)), ("clip", source.sampler)):
-            seconds[name] = timed(SampleStore(store.folder, source, sampler).sample, samples, "timing", folder)
+        # One unguided step is a pass and a decoding, which tells the two apart.
+        barest = SampleStore(store.folder, source, Shortcuts(1, 0).sampler(source.sampler))
+        least, seconds["clip"] = (timed(each.sample, samples, "timing", folder) for each in (barest, store))
+        seconds["pass"] = max(seconds["clip"] - least, 0) / max(source.sampler.passes - 1, 1)
+        seconds["decoding"] = max(least - seconds["pass"], 0)
         files = [(folder / each["clip"], prompt, store.folder / each["image"]) for prompt, each in jobs]
         warming = store.folder / groups[-1]["candidates"][-1]["clip"], "to warm up", None
         _ = reward.judge(*warming), built_in(warming[0], None)
@@ -107,7 +115,7 @@ def _unit_seconds(settings: Settings, source: Source, reward: RewardModel, group
 
 
 def _sweep(settings: Settings, source: Source, pairs: list[Any], found: dict[str, Any]) -> Iterator[dict[str, Any]]:
-    usual, team = source.tuning(settings.finetune), Team()
+    usual, team = source.tuning(settings.finetune, chosen_shortcuts()), Team()
     trained_on, held_out = finetune.clips_of(pairs, found["held_out"], workspace.SAMPLES)
     for factor in BETA_FACTORS:
         tuning, times = replace(usual, beta=usual.beta * factor, steps=min(SWEEP_STEPS, usual.steps), validations=1), []

@@ -1,13 +1,22 @@
-"""What `generate` and `evaluate` ask the store for."""
+"""What the stages ask the store for."""
 
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from anialign import workspace
 from anialign.dataset.records import Prompt
-from anialign.files import derived_seed
-from anialign.models.generator.presets import Sampler
+from anialign.files import derived_seed, read_json
+from anialign.models.generator.presets import Sampler, Shortcuts
 from anialign.models.generator.store import Request
+
+CHOSEN = workspace.SHORTCUTS / "shortcuts.json"
+PREVIEW_REWARD = workspace.SHORTCUTS / "reward"
+"""A copy, there only with previews. Without them, `generate` need not rerun for a new reward."""
+
+
+def chosen_shortcuts() -> Shortcuts:
+    return Shortcuts(**read_json(CHOSEN))
 
 
 def requests_for(prompts: Sequence[Prompt], seed: int, count: int) -> list[Request]:

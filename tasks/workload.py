@@ -3,10 +3,13 @@
 from dataclasses import dataclass
 
 from anialign import workspace
+from anialign.dataset.splits import SPLITS
 from anialign.models.comparison import FEWEST_PROMPTS
 from anialign.models.generator import costs
 from anialign.models.generator.description import Description
+from anialign.models.generator.presets import Shortcuts
 from anialign.settings import Settings
+from anialign.tasks import calibrate
 
 # The text encoder, the largest part after the transformers.
 ENCODER_BYTES, LIBRARY_BYTES = 11e9, 3e9
@@ -15,6 +18,9 @@ ENCODER_BYTES, LIBRARY_BYTES = 11e9, 3e9
 @dataclass(frozen=True)
 class Workload:
     candidates: int
+    """Those that are finished."""
+    candidate_passes: int
+    previews: int
     held_out: int
     objectives: int
     steps: int
@@ -25,12 +31,15 @@ class Workload:
     """Test clips on a second seed, which are not scored."""
 
     @classmethod
-    def of(cls, prompts: dict[str, int], settings: Settings, source: Description) -> "Workload":
+    def of(cls, prompts: dict[str, int], settings: Settings, source: Description, shortcuts: Shortcuts) -> "Workload":
         """`prompts` holds the count in each split."""
-        tuning, objectives = source.tuning(settings.finetune), sum(settings.objectives.model_dump().values())
+        tuning, count = source.tuning(settings.finetune, shortcuts), settings.generate.candidates
+        objectives = sum(settings.objectives.model_dump().values())
         held_out, samples = min(prompts["validation"], settings.finetune.validation_prompts), settings.evaluate.samples
         return cls(
-            candidates=prompts["train"] * settings.generate.candidates,
+            candidates=prompts["train"] * (2 if shortcuts.preview else count),
+            candidate_passes=prompts["train"] * shortcuts.group_passes(source.sampler, count),
+            previews=prompts["train"] * count if shortcuts.preview else 0,
             held_out=held_out,
             objectives=objectives,
             steps=tuning.steps,
@@ -46,8 +55,9 @@ def described(settings: Settings) -> str:
     collection, source = Collection.of_workspace(settings), Description(settings.generator)
     rows, preset, sampler = collection.rows("prompts"), source.preset, source.sampler
     splits = rows.drop_duplicates(["prompt", "image_digest"])["split"].tolist() if len(rows) else []
-    work = Workload.of({split: splits.count(split) for split in ("train", "validation", "test")}, settings, source)
-    tuning, drafts = source.tuning(settings.finetune), source.drafting(settings.generate)
+    counts, shortcuts = {split: splits.count(split) for split in SPLITS}, source.shortcuts(settings.generate)
+    work, tuning = Workload.of(counts, settings, source, shortcuts), source.tuning(settings.finetune, shortcuts)
+    bound = ", or fewer once calibrated" if calibrate.is_due(settings, counts["train"]) else ""
     tested = work.test_clips + work.repeats
     # Candidates lie in the store, in the stage's output, and in DVC's cache.
     disk = (3 * (work.candidates + work.held_out) + tested) * costs.clip_bytes(preset, sampler)
@@ -56,7 +66,7 @@ def described(settings: Settings) -> str:
     lines = [
         f"From nothing, with {settings.generator.model} at {sampler.width}×{sampler.height}, {sampler.frames} frames "
         f"(clips in {workspace.SAMPLES}/ are not sampled again):",
-        f"  candidates  {work.candidates:,} clips of {drafts.passes} transformer passes",
+        f"  candidates  {work.candidates:,} clips in {work.candidate_passes:,} transformer passes{bound}",
         f"  training    {work.objectives} × ({work.steps:,} steps of {8 * tuning.pairs_per_step} passes, "
         f"and {work.validation_clips} validation clips of {sampler.passes})",
         f"  evaluation  {tested:,} clips of {source.rendering(settings.evaluate.render).passes} passes",

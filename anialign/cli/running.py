@@ -125,7 +125,7 @@ def _pilot(settings: "Settings", count: int, on_workers: bool) -> None:
 
     if on_workers:
         raise UserError("A pilot times the machine that it runs on. Run it on a GPU machine, or set compute.launcher.")
-    _run_flow(settings, "reward", on_workers)
+    _run_flow(settings, "calibrate", on_workers)
     say("▸ pilot")
     with delivering():
         if status := subprocess.call(

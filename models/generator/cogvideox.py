@@ -59,6 +59,10 @@ class CogVideoX(Generator):
         signal = self._signal[timesteps]
         return signal.sqrt() * noise - (1 - signal).sqrt() * clean
 
+    def denoised(self, noisy: Tensor, prediction: Tensor, timesteps: Tensor) -> Tensor:
+        signal = self._signal[timesteps]
+        return signal.sqrt() * noisy - (1 - signal).sqrt() * prediction
+
     def predict(self, noisy: Tensor, condition: Condition, timesteps: Tensor) -> Tensor:
         # The image's latent, followed by zero latents, joins the clip's on the channel axis.
         start = torch.zeros_like(noisy, dtype=self.dtype)

@@ -9,7 +9,7 @@ from anialign.cache import folder_digest, remembered_digest
 from anialign.errors import UserError
 from anialign.files import digest
 from anialign.formats import read_manifest
-from anialign.models.generator.presets import PRESETS, SCHEDULERS, Sampler, Tuning
+from anialign.models.generator.presets import PRESETS, SCHEDULERS, Sampler, Shortcuts, Tuning
 from anialign.models.generator.recognition import preset_of_file, preset_of_folder, tensor_shapes
 from anialign.models.hub import SUFFIXES, model_folder
 from anialign.params import anchored
@@ -64,13 +64,22 @@ class Description:
     def rendering(self, changes: Sampling) -> Sampler:
         return self._changed(self.sampler, changes)
 
-    def drafting(self, settings: GenerateSettings) -> Sampler:
-        """For candidates, which no one watches."""
-        return replace(self.sampler, steps=settings.steps or self.sampler.steps, guided_share=settings.guided_share)
+    @property
+    def measured_shortcuts(self) -> Shortcuts | None:
+        return self.preset.shortcuts if self.sampler == self.preset.sampler else None
 
-    def tuning(self, settings: FinetuneSettings) -> Tuning:
+    def shortcuts(self, settings: GenerateSettings, calibrated: Shortcuts | None = None) -> Shortcuts:
+        """What the user has set, and for the rest what has been measured."""
+        measured = (calibrated or self.measured_shortcuts) if settings.shortcuts else None
+        given = settings.model_dump(exclude_none=True, include=set(Shortcuts.__dataclass_fields__))
+        shortcuts = replace(measured or Shortcuts(), **given)
+        if shortcuts.preview >= (steps := shortcuts.sampler(self.sampler).steps):
+            raise UserError(f"generate.preview is {shortcuts.preview}, but a candidate has {steps} steps. Lower it.")
+        return shortcuts
+
+    def tuning(self, settings: FinetuneSettings, shortcuts: Shortcuts) -> Tuning:
         changes = settings.model_dump(exclude_none=True, include=set(Tuning.__dataclass_fields__))
-        return replace(self.preset.tuning, **changes)
+        return replace(replace(self.preset.tuning, least_noise=shortcuts.least_noise), **changes)
 
     def adapter(self, folder: Path) -> tuple[Lora, ...]:
         """An adapter that was trained on this generator, as a LoRA for each expert."""

@@ -2,7 +2,8 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 from typing import Any, ClassVar
 
@@ -20,6 +21,8 @@ CPU = torch.device("cpu")
 Condition = dict[str, Tensor]
 """A prompt, as `text`, and its start image, encoded. Several are stacked along the first axis."""
 Streams = list[torch.Generator]
+Predictions = Sequence[Tensor]
+"""A batch's guided prediction at each of its first steps."""
 Advance = Callable[[Tensor, Tensor, Tensor], Tensor]
 """One step of a scheduler: from a prediction, its timestep and the latents, to the next latents."""
 
@@ -69,6 +72,10 @@ class Generator(ABC):
     def target(self, clean: Tensor, noise: Tensor, timesteps: Tensor) -> Tensor: ...
 
     @abstractmethod
+    def denoised(self, noisy: Tensor, prediction: Tensor, timesteps: Tensor) -> Tensor:
+        """The clean latents that a prediction stands for."""
+
+    @abstractmethod
     def predict(self, noisy: Tensor, condition: Condition, timesteps: Tensor) -> Tensor:
         """The timesteps all belong to one expert."""
 
@@ -101,19 +108,34 @@ class Generator(ABC):
         condition = {"text": self.encode_text(prompt), **self.encode_image(pixels, image)}
         return {name: tensor.cpu().contiguous() for name, tensor in condition.items()}
 
+    def sample(
+        self, condition: Condition, negative: Tensor, seeds: Sequence[int], sampler: Sampler, known: Predictions = ()
+    ) -> Tensor:
+        [(latents, _)] = deque(self.sampling(condition, negative, seeds, sampler, known), 1)
+        return latents.cpu()
+
     @torch.no_grad()
-    def sample(self, condition: Condition, negative: Tensor, seeds: Sequence[int], sampler: Sampler) -> Tensor:
+    def sampling(
+        self, condition: Condition, negative: Tensor, seeds: Sequence[int], sampler: Sampler, known: Predictions = ()
+    ) -> Iterator[tuple[Tensor, Tensor]]:
+        """After each step: the clean latents as they then seem, and the prediction. The last are the clips' own.
+
+        A scheduler's state cannot be cut down to some of a batch. So clips go on from a preview by running the
+        scheduler again on their `known` predictions, which costs no pass.
+        """
         streams = [torch.Generator().manual_seed(seed) for seed in seeds]
         latents, condition = self.begin(self._on_device(condition), streams)
         unwanted = condition | {"text": negative.to(condition["text"]).expand_as(condition["text"])}
         timesteps, advance = self.schedule(sampler, streams)
         for number, timestep in enumerate(timesteps):
-            prediction = self.predict(latents, condition, timestep.expand(len(seeds)))
-            if number < sampler.guided_steps:
-                unguided = self.predict(latents, unwanted, timestep.expand(len(seeds)))
+            noisy, each = latents, timestep.expand(len(seeds))
+            prediction = known[number] if number < len(known) else self.predict(noisy, condition, each)
+            if len(known) <= number < sampler.guided_steps:
+                unguided = self.predict(noisy, unwanted, each)
                 prediction = unguided + _guidance(sampler, timestep.item()) * (prediction - unguided)
-            latents = advance(prediction, timestep, latents)
-        return self.finish(latents, condition).cpu()
+            latents = advance(prediction, timestep, noisy)
+            clean = latents if number == len(timesteps) - 1 else self.denoised(noisy, prediction, each)
+            yield self.finish(clean, condition), prediction
 
     @torch.no_grad()
     def decode(self, latents: Tensor) -> np.ndarray:

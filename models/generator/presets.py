@@ -32,7 +32,30 @@ class Sampler:
 
     @property
     def passes(self) -> int:
-        return self.steps + self.guided_steps
+        return self.passes_in(self.steps)
+
+    def passes_in(self, steps: int) -> int:
+        """Of the transformer, in the first so many steps."""
+        return steps + min(steps, self.guided_steps)
+
+
+@dataclass(frozen=True)
+class Shortcuts:
+    """What may be left out of the paper's recipe. `settings` describes each; the defaults leave out nothing."""
+
+    steps: int | None = None
+    guided_share: float = 1.0
+    preview: int = 0
+    least_noise: float = 0
+
+    def sampler(self, ordinary: Sampler) -> Sampler:
+        """For candidates, which are only ever trained on."""
+        return replace(ordinary, steps=self.steps or ordinary.steps, guided_share=self.guided_share)
+
+    def group_passes(self, ordinary: Sampler, count: int) -> int:
+        sampler = self.sampler(ordinary)
+        spared = (count - 2) * (sampler.passes - sampler.passes_in(self.preview)) if self.preview else 0
+        return count * sampler.passes - spared
 
 
 @dataclass(frozen=True)
@@ -62,6 +85,8 @@ class Preset:
     pixels_per_token: int = 256
     """In one latent frame."""
     experts: int = 1
+    shortcuts: Shortcuts | None = None
+    """Measured on these very weights with this sampler, which then need no calibration."""
 
     @property
     def small(self) -> bool:
@@ -96,6 +121,8 @@ PRESETS = {
         width=128,
         layers=6,
         pixels_per_token=64,
+        # No previews: scoring one costs more than all of a clip's passes.
+        shortcuts=Shortcuts(steps=4, guided_share=0.5, least_noise=0.85),
     ),
     "cogvideox-5b": Preset(
         "THUDM/CogVideoX-5b-I2V",

@@ -1,9 +1,9 @@
 """Sampled clips, kept by model, LoRAs, condition, sampler and seed. A finished one is never sampled again."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from PIL import Image
@@ -14,10 +14,15 @@ from anialign.images import fitted, read_image, write_png
 from anialign.models.generator.description import lora_digests
 from anialign.models.generator.presets import Sampler
 from anialign.models.generator.source import Source
-from anialign.models.parallel import in_batches, side_by_side
+from anialign.models.parallel import Item, Result, in_batches, side_by_side
 from anialign.progress import say, track
 from anialign.settings import Lora
 from anialign.video import write_video
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+    from anialign.models.generator.family import Condition, Predictions
 
 # Part of every name in the store. Raise it when a seed comes to mean another clip.
 SAMPLER_VERSION = 1
@@ -53,19 +58,20 @@ class SampleStore:
     def fetch(self, requests: Sequence[Request], label: str, adapter: tuple[Lora, ...] = ()) -> list[Sample]:
         """Each request's files, sampling those that the store lacks."""
         samples = self.encode(requests, label, adapter)
-        if missing := [sample for sample in dict.fromkeys(samples) if not self.has(sample.latents, sample.clip)]:
-            from anialign.models.generator.loras import wear
-
-            wear(self.source.generator, self.sampler.loras + adapter)
+        if missing := [sample for sample in dict.fromkeys(samples) if not self.finished(sample)]:
+            self.wear(adapter)
             self.sample(missing, label, self.folder)
         return samples
 
+    def wear(self, adapter: tuple[Lora, ...] = ()) -> None:
+        from anialign.models.generator.loras import wear
+
+        wear(self.source.generator, self.sampler.loras + adapter)
+
     def names(self, requests: Sequence[Request], adapter: tuple[Lora, ...] = ()) -> list[Sample]:
-        sampler, model = self.sampler, digest(SAMPLER_VERSION, self.source.digest)
+        sampler, model, way = self.sampler, self.model, self.way(adapter)
         images = {path: file_digest(path) for path in {request.image for request in requests}}
         negative = f"conditions/{digest(model, sampler.negative_prompt)}.safetensors"
-        loras = lora_digests(sampler.loras + adapter)
-        way = digest(asdict(replace(sampler, loras=())), loras, self.source.settings.fp8)
         shape = sampler.width, sampler.height, sampler.frames, sampler.fit
 
         def name(request: Request) -> Sample:
@@ -76,9 +82,21 @@ class SampleStore:
 
         return [name(request) for request in requests]
 
+    @property
+    def model(self) -> str:
+        return digest(SAMPLER_VERSION, self.source.digest)
+
+    def way(self, adapter: tuple[Lora, ...] = ()) -> str:
+        """Names how a clip is sampled."""
+        loras = lora_digests(self.sampler.loras + adapter)
+        return digest(asdict(replace(self.sampler, loras=())), loras, self.source.settings.fp8)
+
     def has(self, *names: str) -> bool:
         """A machine that loses power may leave a file that was whole empty."""
         return all((path := self.folder / name).is_file() and path.stat().st_size for name in names)
+
+    def finished(self, sample: Sample) -> bool:
+        return self.has(sample.latents, sample.clip)
 
     def failed(self, sample: Sample) -> bool:
         return (self.folder / f"{sample.clip}.nan").exists()
@@ -114,26 +132,32 @@ class SampleStore:
             with Image.open(self.folder / sample.image) as image:
                 return image.size
 
+        batches = in_batches(samples, size, self.source.generator.batch)
+        self.each(lambda batch: self.sample_batch(batch, out), batches, f"{label}, sampling batches")
+
+    def each(self, work: Callable[[Item], Result], items: Sequence[Item], label: str) -> list[Result]:
+        """For work that calls the generator."""
         generator = self.source.generator
         # Loaded here, or each thread would load its own.
         _ = generator.experts, generator.vae
-        batches, label = in_batches(samples, size, generator.batch), f"{label}, sampling batches"
         # A GPU needs no threads to keep it busy, and a large model fills its device.
         if generator.batch > 1 and generator.device.type == "cpu" and generator.thread_safe:
-            side_by_side(lambda batch: self._sample(batch, out), batches, label)
-        else:
-            for batch in track(batches, label):
-                self._sample(batch, out)
+            return side_by_side(work, items, label)
+        return [work(item) for item in track(items, label)]
 
-    def _sample(self, batch: Sequence[Sample], out: Path) -> None:
+    def inputs(self, batch: Sequence[Sample]) -> tuple["Condition", "Tensor", list[int], Sampler]:
+        """The arguments of `Generator.sample`."""
         from safetensors.torch import load_file
 
         from anialign.models.generator.family import stacked
 
-        generator = self.source.generator
         condition = stacked([load_file(self.folder / sample.condition) for sample in batch])
         negative = load_file(self.folder / batch[0].negative)["text"]
-        latents = generator.sample(condition, negative, [sample.seed for sample in batch], self.sampler)
+        return condition, negative, [sample.seed for sample in batch], self.sampler
+
+    def sample_batch(self, batch: Sequence[Sample], out: Path, known: "Predictions" = ()) -> None:
+        generator = self.source.generator
+        latents = generator.sample(*self.inputs(batch), known)
         for sample, own, frames in zip(batch, latents, generator.decode(latents), strict=True):
             if not own.isfinite().all():
                 self._note_failure(sample, out)

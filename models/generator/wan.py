@@ -67,6 +67,9 @@ class Wan(Generator):
     def target(self, clean: Tensor, noise: Tensor, timesteps: Tensor) -> Tensor:
         return noise - clean
 
+    def denoised(self, noisy: Tensor, prediction: Tensor, timesteps: Tensor) -> Tensor:
+        return noisy - timesteps.view(-1, 1, 1, 1, 1) / TIMESTEPS * prediction
+
     def predict(self, noisy: Tensor, condition: Condition, timesteps: Tensor) -> Tensor:
         expert = self.experts[0 if timesteps.float().mean() >= TIMESTEPS * self._boundary else 1]
         first = torch.zeros_like(noisy[:, :1])

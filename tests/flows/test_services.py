@@ -20,6 +20,7 @@ PARTS = [
     "features",
     "train_reward",
     "reward",
+    "calibrate",
     "generate",
     "score",
     "mine",

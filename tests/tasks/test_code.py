@@ -25,6 +25,8 @@ def test_a_stage_reruns_for_its_own_code_and_only_for_that(tmp_path, shell):
     assert changed_by("models/reward/movement.py", "\nX = 1\n") == {
         "features",
         "reward",
+        "calibrate",
+        "generate",
         "score",
         "finetune",
         "evaluate",

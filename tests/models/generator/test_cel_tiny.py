@@ -9,6 +9,7 @@ from anialign.demo.scene import Scene
 from anialign.demo.truth import quality_parts
 from anialign.errors import UserError
 from anialign.models.generator.family import stacked
+from anialign.models.generator.presets import Shortcuts
 from anialign.models.generator.source import Source
 from anialign.models.generator.store import Request, SampleStore
 from anialign.settings import GeneratorSettings, Lora, Settings
@@ -59,8 +60,8 @@ def test_a_candidate_that_is_nan_is_left_out_and_a_broken_model_is_refused(sourc
         output[spoiled[0]] = float("nan")
 
     source.generator.experts[0].proj_out.register_forward_hook(overflow)
-    [group] = generate.sample(Settings(), source, prompts, [])["groups"]
+    [group] = generate.sample(Settings(), source, Shortcuts(), prompts, [])["groups"]
     assert len(group["candidates"]) == 3
     spoiled[0] = slice(None)
     with pytest.raises(UserError, match="sampled NaN, as it mostly does"):
-        generate.sample(Settings(seed=1), source, prompts, [])
+        generate.sample(Settings(seed=1), source, Shortcuts(), prompts, [])

@@ -95,6 +95,28 @@ def test_the_sampler_that_a_studio_renders_with_matches_too(source_of, stock_of,
 
 
 @pytest.mark.parametrize("model", MODELS)
+def test_one_clip_of_a_batch_goes_on_from_its_preview_to_the_same_end_and_repeats_no_pass(source_of, model):
+    source, passes = source_of(model), []
+    generator, sampler = source.generator, replace(source.sampler, guided_share=0.75)
+    conditions, negative = [generator.encode(PROMPT, image) for image in IMAGES], generator.encode_text("")
+    cleans, predictions = zip(*generator.sampling(stacked(conditions), negative, [7, 8], sampler), strict=True)
+    for expert in generator.experts:
+        expert.register_forward_pre_hook(lambda *_: passes.append(1))
+    resumed = generator.sample(conditions[1], negative, [8], sampler, [each[1:] for each in predictions[:2]])
+    assert distance(generator.decode(resumed)[0].astype(float), generator.decode(cleans[-1])[1]) < SAME
+    assert len(passes) == 2 + 1
+
+
+@pytest.mark.parametrize("model", ["cogvideox-5b", "wan2.2-a14b"])
+def test_a_perfect_prediction_previews_the_clean_clip(source_of, model):
+    generator = source_of(model).generator
+    clean, noise = torch.randn(2, 3, 4, 4, 2, 2, device=generator.device)
+    timesteps = generator.timesteps_at(torch.tensor([0.1, 0.6, 1.0])).to(generator.device)
+    noisy, target = generator.add_noise(clean, noise, timesteps), generator.target(clean, noise, timesteps)
+    torch.testing.assert_close(generator.denoised(noisy, target, timesteps), clean, atol=1e-4, rtol=0)
+
+
+@pytest.mark.parametrize("model", MODELS)
 def test_training_feeds_the_transformer_what_the_stock_pipeline_does(source_of, stock_of, model):
     source, stock, fed = source_of(model, guidance=1, dynamic_guidance=False), stock_of(model), []
     generator, wan = source.generator, model.startswith("wan")

@@ -11,7 +11,7 @@ from anialign import workspace
 from anialign.cli.registry import Form, export
 from anialign.files import read_json, write_json
 from anialign.params import read_settings
-from anialign.tasks import champion, evaluate, finetune, generate, mine, score
+from anialign.tasks import calibrate, champion, evaluate, finetune, generate, mine, score
 
 
 @pytest.mark.parametrize("model", MODELS)
@@ -33,7 +33,7 @@ def test_generate_finetune_evaluate_and_export(finished, folder_of, stock_of, st
             "evaluate": {"truth": None, "render": {"steps": 1, "negative_prompt": "blur", "loras": quick}},
         }
     )
-    for stage in (generate, score, mine):
+    for stage in (calibrate, generate, score, mine):
         stage.run(settings)
     for objective in ("gapo", "dpo", "sft"):
         finetune.run(settings, objective)

@@ -1,0 +1,56 @@
+import pytest
+
+from anialign.errors import UserError
+from anialign.models.calibration import Standing, drafts_for, kept_gap
+from anialign.models.generator.description import Description
+from anialign.models.generator.presets import PRESETS, Shortcuts
+from anialign.models.mining import Scored
+from anialign.params import read_changes
+from anialign.settings import GenerateSettings, GeneratorSettings, Settings
+
+
+def groups(*rewards, flow=0.01):
+    return [[Scored(str(number), reward, flow) for number, reward in enumerate(own)] for own in rewards]
+
+
+@pytest.mark.parametrize(
+    ("draft", "sound"),
+    [
+        (groups([0.78, 0.42], [0.58, 0.4]), True),
+        (groups([0.7, 0.3], [0.5, 0.3]), False),
+        (groups([0.8, 0.7], [0.6, 0.5]), False),
+        (groups([0.8, 0.4], [0.6, 0.4], flow=0.008), False),
+    ],
+    ids=["nearly the same", "worse winners", "little to tell apart", "stiller"],
+)
+def test_a_draft_has_to_keep_the_winners_the_gap_and_the_motion(draft, sound):
+    assert Standing.of(draft).as_good_as(Standing.of(groups([0.8, 0.4], [0.6, 0.4]))) == sound
+
+
+def test_a_preview_is_worth_the_final_gap_of_the_pair_that_it_chooses():
+    finished = groups([0.9, 0.5, 0.1], [0.2, 0.4, 0.3])
+    assert kept_gap(finished, finished) == 1
+    # 0.4 of the first group's 0.8, and nothing of the second's 0.2, which the preview drops.
+    assert kept_gap(groups([0.3, 0.4, 0.1], [0.5, 0.5, 0.5]), finished) == pytest.approx(0.4)
+    assert kept_gap(groups([0.1, 0.5, 0.9], [0.4, 0.2, 0.3]), finished) == pytest.approx(-1)
+
+
+def test_drafts_are_tried_cheapest_first_and_a_distilled_model_has_none():
+    ordinary = PRESETS["cogvideox-5b"].sampler
+    assert [draft.sampler(ordinary).passes for draft in drafts_for(ordinary)] == [30, 45, 75]
+    assert drafts_for(Description(GeneratorSettings(model="wan2.2-a14b", steps=4, guidance=1)).sampler) == []
+
+
+def test_what_was_measured_on_one_sampler_is_not_used_for_another():
+    assert Description(GeneratorSettings()).shortcuts(GenerateSettings()) != Shortcuts()
+    assert Description(GeneratorSettings(guidance=2)).shortcuts(GenerateSettings()) == Shortcuts()
+
+
+def test_the_users_own_values_come_before_calibrated_ones_and_the_papers_settings_take_none():
+    source, calibrated = Description(GeneratorSettings(model="cogvideox-5b")), Shortcuts(20, 0.5, 4, 0.8)
+    assert source.shortcuts(GenerateSettings(preview=0), calibrated) == Shortcuts(20, 0.5, 0, 0.8)
+    paper = Settings().changed(read_changes("paper"))
+    shortcuts = source.shortcuts(paper.generate, calibrated)
+    assert (shortcuts.group_passes(source.sampler, 4), source.tuning(paper.finetune, shortcuts).least_noise) == (400, 0)
+    with pytest.raises(UserError, match="preview is 20, but a candidate has 20 steps"):
+        source.shortcuts(GenerateSettings(preview=20), calibrated)
