@@ -14,7 +14,7 @@ from anialign.tasks.sampling import requests_for
 
 
 def sampled_table(settings: Settings, name: str | None, count: int, most: int | None) -> Table:
-    """The seeds are the first of the candidates' own, so a run that follows finds these clips finished."""
+    """The seeds are the candidates' own, so a run that follows takes any group that is whole."""
     if not workspace.PROMPTS.exists():
         raise UserError("There are no prompts to sample. Add some with `anialign dataset add --prompts FILE`.")
     table = checked_file("prompts", workspace.PROMPTS, settings)

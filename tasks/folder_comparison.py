@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from anialign.dataset.table import Table, read_table, refuse_problems
+from anialign.dataset.listing import read_clip_table
+from anialign.dataset.table import Table
 from anialign.errors import UserError
 from anialign.files import write_json, write_text
 from anialign.models.evaluation.cases import Case, Take
@@ -18,10 +19,7 @@ from anialign.settings import EvaluateSettings
 
 def cases_from(prompts: Path, folders: Sequence[Path]) -> list[Case]:
     """Rows with one prompt and image are that prompt's seeds. Each case lists the baseline first."""
-    table = read_table(prompts, "clip")
-    for line in table.rows.index[table.rows["clip"] == ""]:
-        table.complain(line, "clip is empty.")
-    refuse_problems(table)
+    table = read_clip_table(prompts)
     # A ratings table names a clip once for each rater.
     table.rows = table.rows.drop_duplicates("clip")
     clips = _in_folders(table, folders) if len(folders) > 1 else _by_generator(table)

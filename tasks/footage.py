@@ -1,10 +1,11 @@
 """`anialign dataset cut`: from a folder of footage or start frames to a prompts table that a person can edit."""
 
 import random
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import cv2
 import numpy as np
@@ -12,7 +13,7 @@ import pandas as pd
 
 from anialign.dataset.duplicates import frames_signature, near_duplicates
 from anialign.dataset.readers import read_text
-from anialign.dataset.shots import Shot, cut
+from anialign.dataset.shots import BLACK, Shot, cut
 from anialign.dataset.table import read_table, refuse_problems, write_csv
 from anialign.errors import BadMedia, UserError
 from anialign.files import written_whole
@@ -44,19 +45,53 @@ def make_prompts(folder: Path, out: Path, choices: Choices) -> list[str]:
     if not files:
         raise UserError(f"{folder}: there is no footage and no picture in it.")
     actions = [line.strip() for line in read_text(choices.actions).splitlines() if line.strip()]
-    captions, captioner = (
-        _captions(choices.captions, files),
-        Captioner(choices.captioner) if choices.captioner else None,
-    )
+    captions = _captions(choices.captions, files)
+    captioner = Captioner(choices.captioner) if choices.captioner else None
     labeller = ActionLabeller(actions, PRESETS["standard"], any(path.suffix.lower() in SUFFIXES for path in files))
+    shots, labels, errors = _surveyed(files, labeller, choices.per_action)
+    shots_in = Counter(shot.file for shot in shots)
+    with written_whole(out) as partial:
+        (partial / "images").mkdir(parents=True)
+        rows = []
+        for number in track([number for number, shot in enumerate(shots) if not shot.fault], "writing shots"):
+            shot, film = shots[number], shots[number].file.relative_to(folder).as_posix()
+            own = _own_caption(shot, captions, shots_in[shot.file] == 1)
+            prompt, origin = (own, "yours") if own else _made_prompt(shot, labels[number], captioner)
+            part = int(shot.frames[0] / shot.fps // PART_SECONDS) + 1
+            rows.append(
+                {
+                    "prompt": prompt,
+                    **_written(shot, partial, f"{shot.file.stem[:60]}-{number:05}"),
+                    "action": labels[number],
+                    "episode": film if len(shots_in) >= FEWEST_EPISODES else f"{film}, part {part}",
+                    "prompt_from": origin,
+                    "action_from": "model-labelled",
+                    "first_frame": shot.frames[0],
+                }
+            )
+        write_csv(partial / "prompts.csv", pd.DataFrame(rows))
+        dropped = [
+            (s.file.relative_to(folder).as_posix(), s.frames.start, len(s.frames), s.fault) for s in shots if s.fault
+        ]
+        write_csv(partial / "dropped.csv", pd.DataFrame(dropped, columns=["file", "first_frame", "frames", "why"]))
+    say(f"{len(rows)} prompts over {len({row['action'] for row in rows})} actions; {len(dropped)} shots dropped.")
+    return errors
+
+
+def _surveyed(
+    files: Sequence[Path], labeller: ActionLabeller, per_action: int
+) -> tuple[list[Shot], list[str], list[str]]:
+    """Every shot, with a fault if it is to be dropped; its action; and the errors of unreadable files."""
     errors: list[str] = []
 
-    def look_at(file: Path) -> list[tuple[Shot, np.ndarray | None, str]]:
+    def look_at(file: Path) -> list[tuple[Shot, Any, str]]:
         try:
             video = None if file.suffix.lower() in IMAGE_SUFFIXES else Video(file, most_seconds=None)
-            shots = cut(file) if video else [Shot(file, range(1), 1, "black" if read_image(file).max() < 20 else None)]
+            shots = (
+                cut(file) if video else [Shot(file, range(1), 1, "black" if read_image(file).max() < BLACK else None)]
+            )
             keys = ((shot, None if shot.fault else _key_frames(shot, video)) for shot in shots)
-            return [(shot, own and _signature(own), labeller(own) if own else "") for shot, own in keys]  # type: ignore[misc]
+            return [(shot, own and _signature(own), labeller(own) if own else "") for shot, own in keys]
         except BadMedia as error:
             errors.append(str(error))
             return []
@@ -64,47 +99,29 @@ def make_prompts(folder: Path, out: Path, choices: Choices) -> list[str]:
     seen = [each for found in side_by_side(look_at, files, "cutting and labelling") for each in found]
     shots, labels = [shot for shot, _, _ in seen], [label for _, _, label in seen]
     usable = [number for number, shot in enumerate(shots) if not shot.fault]
-    for later, _ in near_duplicates([seen[number][1] for number in usable], usable):  # type: ignore[misc]
+    for later, _ in near_duplicates([seen[number][1] for number in usable], usable):
         shots[usable[later]] = replace(shots[usable[later]], fault="near-duplicate")
-    for number in _surplus([n for n in usable if not shots[n].fault], labels, choices.per_action):
+    for number in _surplus([n for n in usable if not shots[n].fault], labels, per_action):
         shots[number] = replace(shots[number], fault=f"{labels[number]} has enough shots")
+    return shots, labels, sorted(errors)
 
-    with written_whole(out) as partial:
-        (partial / "images").mkdir(parents=True)
-        rows, films, single = (
-            [],
-            len({shot.file for shot in shots}),
-            pd.Series([shot.file for shot in shots]).value_counts() == 1,
-        )
-        for number in track([n for n in usable if not shots[n].fault], "writing shots"):
-            shot, film = shots[number], shots[number].file.relative_to(folder).as_posix()
-            row = _written(shot, partial, f"{shot.file.stem[:60]}-{number:05}")
-            sidecar, start = shot.file.with_suffix(".txt"), shot.frames[0] / shot.fps
-            own = captions.get(shot.file) or (read_text(sidecar).strip() if sidecar.is_file() else "")
-            if own and not single[shot.file]:
-                say(f"{shot.file} has several shots, so its caption is not used for the one at {start:.0f} s.")
-            if own and single[shot.file]:
-                prompt, origin = own, "yours"
-            elif captioner:
-                video = Video(shot.file, most_seconds=None) if "clip" in row else None
-                prompt, origin = captioner(_key_frames(shot, video)), "model-labelled caption"
-            else:
-                prompt, origin = f"A character is {labels[number]}.", "model-labelled action"
-            episode = film if films >= FEWEST_EPISODES else f"{film}, part {int(start // PART_SECONDS) + 1}"
-            about = {
-                "action": labels[number],
-                "episode": episode,
-                "prompt_from": origin,
-                "action_from": "model-labelled",
-            }
-            rows.append({"prompt": prompt, **row, **about, "first_frame": shot.frames[0]})
-        write_csv(partial / "prompts.csv", pd.DataFrame(rows))
-        dropped = [
-            (s.file.relative_to(folder).as_posix(), s.frames.start, len(s.frames), s.fault) for s in shots if s.fault
-        ]
-        write_csv(partial / "dropped.csv", pd.DataFrame(dropped, columns=["file", "first_frame", "frames", "why"]))
-    say(f"{len(rows)} prompts over {len({row['action'] for row in rows})} actions; {len(dropped)} shots dropped.")
-    return sorted(errors)
+
+def _own_caption(shot: Shot, captions: dict[Path, str], only_shot: bool) -> str:
+    sidecar, start = shot.file.with_suffix(".txt"), shot.frames[0] / shot.fps
+    own = captions.get(shot.file) or (read_text(sidecar).strip() if sidecar.is_file() else "")
+    if own and not only_shot:
+        say(f"{shot.file} has several shots, so its caption is not used for the one at {start:.0f} s.")
+    return own if only_shot else ""
+
+
+def _made_prompt(shot: Shot, label: str, captioner: Captioner | None) -> tuple[str, str]:
+    if not captioner:
+        return f"A character is {label}.", "model-labelled action"
+    return captioner(_key_frames(shot, _opened(shot))), "model-labelled caption"
+
+
+def _opened(shot: Shot) -> Video | None:
+    return Video(shot.file, most_seconds=None) if len(shot.frames) > 1 else None
 
 
 def _captions(path: Path | None, files: Sequence[Path]) -> dict[Path, str]:
@@ -145,7 +162,7 @@ def _surplus(numbers: list[int], labels: Sequence[str], most: int) -> list[int]:
 
 
 def _written(shot: Shot, out: Path, name: str) -> dict[str, str]:
-    row, video = {"image": f"images/{name}.png"}, Video(shot.file, most_seconds=None) if len(shot.frames) > 1 else None
+    row, video = {"image": f"images/{name}.png"}, _opened(shot)
     start = next(video.frames(shot.frames[:1])) if video else read_image(shot.file)
     (out / row["image"]).write_bytes(cv2.imencode(".png", start[..., ::-1])[1].tobytes())
     if video:

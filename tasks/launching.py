@@ -1,36 +1,23 @@
-"""Starts a stage: through the cluster's launcher if there is one, and in a process for each device.
-
-A stage with a `share` function can be spread. Each process does its share into the store and the cache, and `run` then
-finds the work done. So a lost process costs only what it had not finished, which `run` makes up.
-"""
+"""Starts a stage: here, or as a job through the cluster's launcher."""
 
 import os
 import re
 import shlex
-import shutil
 import signal
-import socket
 import subprocess
 import sys
-import time
 from collections.abc import Sequence
 from contextlib import ExitStack
 from importlib import import_module
-from threading import Event
-from types import ModuleType
 
 from anialign import workspace
-from anialign.errors import Reported
-from anialign.files import write_text
 from anialign.locking import exclusive_run
 from anialign.processes import OWNER, child_environment, die_with_owner, stop_trees
 from anialign.progress import say
 from anialign.settings import Settings
-from anialign.shares import WHOLE, Share
+from anialign.shares import Share
 from anialign.tasks.delivery import delivering
-
-LAUNCHED = "ANIALIGN_LAUNCHED"
-SHARES_DONE = workspace.WORK / "shares"
+from anialign.tasks.devices import LAUNCHED, on_devices, raise_for, stage_command
 
 
 def launch(settings: Settings, arguments: Sequence[str], share: Share | None = None) -> None:
@@ -46,15 +33,11 @@ def launch(settings: Settings, arguments: Sequence[str], share: Share | None = N
         stack.enter_context(exclusive_run())
         if on_gpu and not idle and settings.compute.launcher and LAUNCHED not in os.environ:
             stack.enter_context(ExitStack() if OWNER in os.environ else delivering())
-            return _through_launcher(settings.compute.launcher, _command(arguments, share))
+            return _through_launcher(settings.compute.launcher, stage_command(arguments, share))
         task = import_module(f"anialign.tasks.{name}")
         if on_gpu and not idle:
-            return _on_devices(task, settings, arguments, share)
+            return on_devices(task, settings, arguments, share)
         return task.run(settings, *item)
-
-
-def _command(arguments: Sequence[str], share: Share | None) -> list[str]:
-    return [sys.executable, "-m", "anialign", "stage", *arguments, *(["--share", str(share)] if share else [])]
 
 
 def _through_launcher(launcher: Sequence[str], command: list[str]) -> None:
@@ -69,109 +52,9 @@ def _through_launcher(launcher: Sequence[str], command: list[str]) -> None:
             for line in process.stdout or ():
                 say(line.rstrip())
                 job = job or re.match(r"Submitted batch job (\d+)", line)
-            _raise_for(process.wait())
+            raise_for(process.wait())
         finally:
             # A batch job would go on without the sbatch that waits for it.
             if job and process.returncode != 0:
                 subprocess.run(["scancel", "--quiet", job[1]], check=False)
             stop_trees([process])
-
-
-def _on_devices(task: ModuleType, settings: Settings, arguments: Sequence[str], share: Share | None) -> None:
-    node, count = _this_node(), settings.compute.processes or _gpu_count() or 1
-    if arguments[0] == "finetune" and count * node.count > 1:
-        return _train_together(arguments, node, count)
-    if hasattr(task, "share") and (share or count * node.count > 1):
-        own = (share or WHOLE).part(node)
-        if count == 1:
-            task.share(settings, own)
-        elif lost := sum(map(bool, _wait([_start_share(arguments, own, Share(n, count)) for n in range(count)]))):
-            say(f"{lost} of {count} processes failed. What they finished is kept.")
-        _wait_for_nodes(node)
-    if not (node.index or share):
-        task.run(settings, *arguments[1:])
-    return None
-
-
-def _start_share(arguments: Sequence[str], own: Share, device: Share) -> subprocess.Popen[bytes]:
-    environment = _member_environment(device.index, device.count)
-    if gpus := _gpu_count():
-        visible = os.environ.get("CUDA_VISIBLE_DEVICES", ",".join(map(str, range(gpus)))).split(",")
-        environment["CUDA_VISIBLE_DEVICES"] = visible[device.index % gpus]
-    return subprocess.Popen(_command(arguments, own.part(device)), env=environment)
-
-
-def _train_together(arguments: Sequence[str], node: Share, count: int) -> None:
-    """The variables are torch.distributed's, which accelerate reads."""
-    if node.count > 1:
-        listing = ["scontrol", "show", "hostnames", os.environ["SLURM_STEP_NODELIST"]]
-        host = subprocess.run(listing, capture_output=True, text=True, check=True).stdout.split()[0]
-        port = 20_000 + int(os.environ["SLURM_JOB_ID"]) % 10_000
-    else:
-        with socket.create_server(("127.0.0.1", 0)) as free:
-            host, port = free.getsockname()
-    team = {"WORLD_SIZE": count * node.count, "LOCAL_WORLD_SIZE": count, "MASTER_ADDR": host, "MASTER_PORT": port}
-    members = [
-        subprocess.Popen(
-            _command(arguments, None),
-            env=_member_environment(node.index * count + local, count)
-            | {name: str(value) for name, value in (team | {"LOCAL_RANK": local}).items()},
-        )
-        for local in range(count)
-    ]
-    with ExitStack() if OWNER in os.environ else delivering():
-        _raise_for(next(filter(None, _wait(members, all_or_none=True)), 0))
-
-
-def _member_environment(rank: int, count: int) -> dict[str, str]:
-    threads = os.environ.get("OMP_NUM_THREADS") or str(max((os.cpu_count() or 1) // count, 1))
-    return child_environment(RANK=str(rank), OMP_NUM_THREADS=threads)
-
-
-def _wait(members: Sequence[subprocess.Popen[bytes]], all_or_none: bool = False) -> list[int | None]:
-    """Their exit statuses. SIGTERM is passed on, so that each can save its work."""
-    told = Event()
-
-    def pass_on(*_: object) -> None:
-        told.set()
-        for member in members:
-            member.terminate()
-
-    signal.signal(signal.SIGTERM, pass_on)
-    try:
-        while None in (statuses := [member.poll() for member in members]) and not (all_or_none and any(statuses)):
-            time.sleep(0.1)
-    finally:
-        stop_trees(members)
-        signal.signal(signal.SIGTERM, signal.SIG_DFL)
-    _raise_for(told.is_set())
-    return statuses
-
-
-def _this_node() -> Share:
-    """Which of the tasks that `srun` started this is."""
-    in_step = LAUNCHED in os.environ and "SLURM_STEP_NUM_TASKS" in os.environ
-    return Share(int(os.environ["SLURM_PROCID"]), int(os.environ["SLURM_STEP_NUM_TASKS"])) if in_step else WHOLE
-
-
-def _wait_for_nodes(node: Share) -> None:
-    """The first waits for the others. If one dies, Slurm ends the step."""
-    if node.count > 1:
-        step = SHARES_DONE / f"{os.environ['SLURM_JOB_ID']}.{os.environ['SLURM_STEP_ID']}"
-        write_text(step / f"{node.index}.done", "")
-        while not node.index and len(list(step.glob("[0-9]*.done"))) < node.count:
-            time.sleep(1)
-
-
-def _gpu_count() -> int:
-    # Importing torch takes seconds, which a stage with everything cached would not otherwise spend.
-    if not shutil.which("nvidia-smi") and not shutil.which("rocm-smi"):
-        return 0
-    import torch
-
-    return torch.cuda.device_count()
-
-
-def _raise_for(status: int) -> None:
-    if status:
-        raise Reported(2 if status == 2 else 1)

@@ -3,8 +3,9 @@
 from pathlib import Path
 
 from anialign.errors import UserError
+from anialign.images import IMAGE_SUFFIXES
 
-PICTURE_SUFFIXES = (".bmp", ".gif", ".jpeg", ".jpg", ".png", ".tif", ".tiff", ".webp")
+PICTURE_SUFFIXES = (".gif", *IMAGE_SUFFIXES)
 
 
 def reference_pictures(folder: Path) -> list[list[Path]]:
