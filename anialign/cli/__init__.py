@@ -1,5 +1,7 @@
 """The `anialign` command. Each command imports what it needs when it runs, so that `--help` is quick."""
 
+import atexit
+import gc
 import sys
 
 import typer
@@ -29,6 +31,9 @@ app.command(hidden=True)(running.stage)
 
 def main() -> None:
     apply_defaults(QUIET)
+    # The libraries make millions of lasting objects. Searching them for garbage takes seconds, at import and at exit.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     try:
         app()

@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.functional import normalize
+from torch.overrides import TorchFunctionMode
 
 from anialign.errors import UserError
 from anialign.models.hub import load_weights, model_folder
@@ -44,6 +45,15 @@ class PatchNetwork:
         ]
 
 
+class _WithoutRandomFills(TorchFunctionMode):
+    """open_clip draws random weights before it loads the real ones, which takes most of its time. It loads strictly."""
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if getattr(func, "__name__", "") in ("uniform_", "kaiming_uniform_", "normal_", "erfinv_"):
+            return args[0] if args else kwargs["tensor"]
+        return func(*args, **kwargs or {})
+
+
 class ImageTextNetwork:
     def __init__(self, reference: str) -> None:
         import open_clip
@@ -52,7 +62,8 @@ class ImageTextNetwork:
         # Without weights that it knows, open_clip would carry on with random ones.
         if not (model_folder(reference) / "open_clip_model.safetensors").is_file():
             raise UserError(f"{reference}: it has no open_clip_model.safetensors. Name an open_clip SigLIP model.")
-        self.model = _ready(open_clip.create_model(name))
+        with _WithoutRandomFills():
+            self.model = _ready(open_clip.create_model(name))
         self.tokenizer = open_clip.get_tokenizer(name)
         self.trunk = self.model.visual.trunk
         self.grid = self.trunk.patch_embed.grid_size[0]
