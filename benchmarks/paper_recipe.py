@@ -4,10 +4,13 @@ It has our models, precision, threads and batch sizes. Only the video files and 
 """
 
 import copy
+import math
 import random
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import count
 from pathlib import Path
+from threading import Lock
 
 import numpy as np
 import torch
@@ -17,7 +20,7 @@ from PIL import Image
 
 from anialign.dataset.records import Prompt
 from anialign.models.generator.presets import CEL_TINY, PRESETS
-from anialign.models.parallel import side_by_side
+from anialign.models.parallel import in_runs, side_by_side
 from anialign.models.reward import characters, picture
 from anialign.models.reward.evidence import Observation
 from anialign.models.reward.footage import KEY_SIDE, key_indices, read_footage, scaled_to_area
@@ -27,6 +30,7 @@ from anialign.models.reward.steadiness import trace_steadiness
 from anialign.video import Video, read_frames, write_video
 
 PRESET, CANDIDATES, PAIRS_PER_STEP = PRESETS["cel-tiny"], 4, 4
+_TOKENIZING = Lock()
 
 
 @dataclass(frozen=True)
@@ -41,7 +45,7 @@ class Pair:
 def score_plainly(reward: RewardModel, clip: Path, prompt: str, image: Path) -> float:
     """Each dimension decodes the frames that it needs and runs its own backbones. Pixel measures are taken once."""
     observer, backbones = reward.observer, reward.backbones
-    network, every = observer._network, backbones.key_frames // backbones.image_text_frames
+    network, every = observer.network, backbones.key_frames // backbones.image_text_frames
 
     def keys() -> list[np.ndarray]:
         video = Video(clip)
@@ -70,7 +74,7 @@ def score_plainly(reward: RewardModel, clip: Path, prompt: str, image: Path) -> 
     # Text consistency.
     frames = keys()
     seen |= siglip(frames) | xclip(frames)
-    with observer._one_at_a_time:
+    with _TOKENIZING:
         text = {
             space: network(space).text(prompt) for space in ("image_text", "video_text") if getattr(backbones, space)
         }
@@ -82,7 +86,7 @@ def score_plainly(reward: RewardModel, clip: Path, prompt: str, image: Path) -> 
         "palette": np.stack(list(map(picture.palette, frames))),
     }
     # Character consistency.
-    start = observer._look_at_image(image)
+    start = observer.look_at_image(image)
     if start["labels"].any():
         seen |= characters.follow_characters(start, patches(keys()), [])
     return reward.scores(Observation(seen, text | {"readable": np.array(True)}, start, observer.phrases))["reward"] or 0
@@ -102,12 +106,8 @@ class Recipe:
                 [each.prompt for each in prompts], do_classifier_free_guidance=False, max_sequence_length=16
             )[0]
             nothing = self.pipeline.encode_prompt("", do_classifier_free_guidance=False, max_sequence_length=16)[0]
-        jobs, size = list(zip(range(len(self.pairs), 10**6), prompts, texts, strict=False)), PRESET.batch // CANDIDATES
-        side_by_side(
-            lambda batch: self._sample(batch, nothing),
-            [jobs[n : n + size] for n in range(0, len(jobs), size)],
-            "sampling",
-        )
+        jobs = list(zip(count(len(self.pairs)), prompts, texts, strict=False))
+        side_by_side(lambda batch: self._sample(batch, nothing), in_runs(jobs, PRESET.batch // CANDIDATES), "sampling")
         self.pairs += side_by_side(lambda job: self._pair(*job), jobs, "scoring")
 
     def train(self, steps: int, learning_rate: float, beta: float, out: Path) -> None:
@@ -121,7 +121,8 @@ class Recipe:
         optimiser = torch.optim.AdamW(weights, learning_rate, weight_decay=0)
         schedule = torch.optim.lr_scheduler.LambdaLR(optimiser, lambda n: min((n + 1) / 10, 2 * (1 - n / steps), 1))
         rotary = self.pipeline._prepare_rotary_positional_embeddings(64, 64, 3, torch.device("cpu"))
-        order = [pair for _ in range(steps * PAIRS_PER_STEP) for pair in rng.sample(self.pairs, len(self.pairs))]
+        epochs = math.ceil(steps * PAIRS_PER_STEP / len(self.pairs))
+        order = [pair for _ in range(epochs) for pair in rng.sample(self.pairs, len(self.pairs))]
         for step in range(steps):
             pairs = order[step * PAIRS_PER_STEP :][:PAIRS_PER_STEP]
             clean = torch.cat([pair.clips for pair in pairs])

@@ -171,7 +171,7 @@ class Generator(ABC):
         if not self.sharded:
             place(experts, blocks if self.compute.offload else experts if experts[1:] else [], self.device)
         # The casts of fp8 storage change a weight's type in the middle of a block, which cannot be compiled.
-        if self.compute.compile and self.device != CPU and not (self.preset.small or self.fp8):
+        if self.compute.compile and not (self.preset.small or self.fp8):
             compile_blocks(blocks)
         return experts
 

@@ -57,13 +57,13 @@ class Observer:
         key = digest(self._key, _content(image))
         # Clips that share an image come together, and all but the first wait for what it finds.
         with self._looking[int(key, 16) % len(self._looking)]:
-            return cached("images", key, lambda: self._look_at_image(image))
+            return cached("images", key, lambda: self.look_at_image(image))
 
     def read(self, text: str) -> Arrays:
         def embed() -> Arrays:
             spaces = [role for role in ("image_text", "video_text") if getattr(self.backbones, role)]
-            readable = np.array(self._network("image_text").can_read(text))
-            return {"readable": readable} | {space: self._network(space).text(text) for space in spaces}
+            readable = np.array(self.network("image_text").can_read(text))
+            return {"readable": readable} | {space: self.network(space).text(text) for space in spaces}
 
         key = digest(self._key, text)
         with self._one_at_a_time:
@@ -95,22 +95,22 @@ class Observer:
                 raise UserError(f"{path}: no character was found in this reference picture. Crop it, or remove it.")
         return [[self.look(path) for path in member] for member in self.cast]
 
-    def _look_at_image(self, path: Path) -> Arrays:
+    def look_at_image(self, path: Path) -> Arrays:
         original = read_image(path)
         image = scaled_to_area(original, KEY_SIDE)
-        patches = self._network("patches")([image], self.backbones.patch_side)[0]
+        patches = self.network("patches")([image], self.backbones.patch_side)[0]
         labels = self._find_characters(original, image, patches)
         seen = {"summary": patches.summary, "palette": picture.palette(image)}
         if self.backbones.identity and labels.any():
-            seen["identity"] = self._network("identity")(characters.cutouts(image, labels, labels.max()))
+            seen["identity"] = self.network("identity")(characters.cutouts(image, labels, labels.max()))
         return seen | characters.describe_characters(patches, labels)
 
     def _find_characters(self, original: np.ndarray, image: np.ndarray, patches: Patches) -> np.ndarray:
         if self.backbones.detector:
             with self._one_at_a_time:
-                boxes = self._network("detector")(original)
+                boxes = self.network("detector")(original)
         else:
-            network = self._network("image_text")
+            network = self.network("image_text")
             regions = network.regions(image, finding.likeness_to_grid(patches, network.grid))
             kinds = (self.phrases[name]["image_text"] for name in ("characters", "scenery"))
             labels = finding.find_characters(patches, regions, *kinds)
@@ -118,13 +118,13 @@ class Observer:
                 return labels
             boxes = finding.boxes_around(labels, original.shape)
         outlined = self.backbones.segmenter and len(boxes)
-        masks = self._network("segmenter")(original, boxes) if outlined else finding.box_masks(boxes, original.shape)
+        masks = self.network("segmenter")(original, boxes) if outlined else finding.box_masks(boxes, original.shape)
         return finding.labels_from(masks, patches.attention.shape)
 
     def _look_at_clip(self, video: Video | Reel, image: Arrays | None) -> Arrays:
         backbones = self.backbones
         footage = read_footage(video, backbones.flow_side, backbones.key_frames)
-        patches = self._network("patches")(footage.keys, backbones.patch_side)
+        patches = self.network("patches")(footage.keys, backbones.patch_side)
         every = backbones.key_frames // backbones.image_text_frames
         seen = {
             "size": np.array([len(video), video.width, video.height]),
@@ -134,23 +134,23 @@ class Observer:
             "palette": np.stack([picture.palette(key) for key in footage.keys]),
             "sharpness": np.array([picture.sharpness(key) for key in footage.keys]),
             "grain": np.array([picture.grain(key) for key in footage.keys]),
-            "image_text": self._network("image_text").images(
+            "image_text": self.network("image_text").images(
                 footage.keys[every - 1 :: every], backbones.image_text_grid
             ),
             **trace_steadiness(footage),
             **trace_movement(footage),
         }
         if backbones.video_text:
-            seen["video_text"] = self._network("video_text").video(footage.keys)
+            seen["video_text"] = self.network("video_text").video(footage.keys)
         if image and image["labels"].any():
             seen |= characters.follow_characters(image, patches, self._seen_cast)
         if image and "identity" in image:
             count, masked = len(image["identity"]), zip(footage.keys, seen["character_masks"], strict=True)
-            embedded = np.stack([self._network("identity")(characters.cutouts(*each, count)) for each in masked])
+            embedded = np.stack([self.network("identity")(characters.cutouts(*each, count)) for each in masked])
             seen["character_identity"] = (embedded * image["identity"]).sum(axis=-1)
         return seen
 
-    def _network(self, role: str) -> Any:
+    def network(self, role: str) -> Any:
         """Loaded, and torch with it, only when something is not in the cache."""
         with self._one_at_a_time:
             if role not in self._loaded:

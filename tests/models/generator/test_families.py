@@ -215,8 +215,10 @@ def test_every_expert_learns_from_a_loss_that_starts_at_ln_2(source_of, tmp_path
 
 
 @pytest.mark.parametrize("model", ["cogvideox-5b", "wan2.2-a14b"])
-@pytest.mark.parametrize("way", ["one clip at a time", "offload", "fp8"])
-def test_saving_memory_leaves_the_gradient_as_it_is(source_of, tmp_path, model, way):
+@pytest.mark.parametrize(
+    "way", ["one clip at a time", "offload", "fp8", pytest.param("compile", marks=pytest.mark.slow)]
+)
+def test_saving_memory_or_time_leaves_the_gradient_as_it_is(source_of, tmp_path, model, way):
     pairs = pairs_of(source_of(model), tmp_path)
 
     def gradient(source):
@@ -229,11 +231,12 @@ def test_saving_memory_leaves_the_gradient_as_it_is(source_of, tmp_path, model, 
 
     frugal = source_of(model, offload=way == "offload", fp8=way == "fp8")
     frugal.preset = replace(frugal.preset, parameters=5e9)
-    frugal.compute = frugal.compute.model_copy(update={"compile": False})
+    frugal.compute = frugal.compute.model_copy(update={"compile": way == "compile"})
     plain = gradient(source_of(model))
     assert (gradient(frugal) - plain).norm() / plain.norm() < (0.3 if way == "fp8" else 5 * ROUNDING)
     types = {weight.dtype for weight in frugal.generator.experts[0].parameters()}
     assert (torch.float8_e4m3fn in types) == (way == "fp8")
+    assert way != "compile" or torch._dynamo.utils.counters["stats"]["unique_graphs"]
 
 
 @pytest.mark.skipif(not GPU, reason="needs a GPU")
