@@ -75,7 +75,7 @@ def bookkeeping(count: int) -> None:
         (store.folder / name).write_bytes(b"-")
 
     def work() -> None:
-        groups = generate.sample(settings, source, shortcuts, prompts, [])["groups"]
+        groups = generate.sample(settings, SampleStore(store.folder, source), shortcuts, prompts, [])["groups"]
         write_manifest(Path("candidates"), "candidates", {"groups": groups})
         for each in (each for group in groups for each in group["candidates"]):
             each |= {"reward": each["seed"] / 2**32, "flow": 1, "content": each["clip"]}

@@ -8,18 +8,21 @@ import os
 import resource
 import tempfile
 import time
+from collections.abc import Callable, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import asdict
 from pathlib import Path
 from statistics import median
+from typing import Any
 
 import gpu_step
 import numpy as np
-import time_to_gain
+import psutil
 import torch
 import typer
 from paper_recipe import score_plainly
 from scipy.stats import spearmanr
+from time_to_gain import Point, means, measure, speed_ups
 
 from anialign import Reward, workspace
 from anialign.dataset.listing import list_clips
@@ -27,55 +30,58 @@ from anialign.files import write_json
 from anialign.models.parallel import side_by_side
 from anialign.models.reward.model import RewardModel
 
-SCORED_CLIPS = 12
+SCORED_CLIPS = 10
 
 
-def main(demo: Path = Path(), seeds: int = 3) -> None:
+def main(demo: Path = Path(), seeds: int = 4) -> None:
     os.chdir(demo)
     reward = RewardModel.from_folder(workspace.REWARD)
+    # Loads the backbones, which neither recipe is charged for.
     first = list_clips([workspace.RATINGS], "", None)[0]
     score_plainly(reward, first.clip, first.prompt, first.image)
-    points = [point for seed in range(seeds) for point in time_to_gain.measure(seed, reward)]
-    results = {"points": [asdict(point) for point in points], **_scoring(), **_step()}
+    runs, results = [measure(seed, reward) for seed in range(seeds)], {}
     for key, cost in (("time_to_gain", "seconds"), ("passes_to_gain", "passes")):
-        by_budget = time_to_gain.speed_ups(points, cost)
-        by_seed = [median(time_to_gain.speed_ups([p for p in points if p.seed == seed], cost)) for seed in range(seeds)]
+        by_budget, by_seed = speed_ups(means(runs), cost), [median(speed_ups(run, cost)) for run in runs]
         results |= {key: median(by_budget), f"{key}_by_budget": by_budget, f"{key}_by_seed": by_seed}
-    write_json(workspace.REPORTS / "bench.json", results)
-    _draw(points, workspace.REPORTS / "bench.png")
-    for key in dict.fromkeys((point.recipe, point.prompts) for point in points):
-        own = np.array([list(asdict(point).values())[3:] for point in points if (point.recipe, point.prompts) == key])
+    for found in ([_scoring(seed) for seed in range(seeds)], [_step()]):
+        results |= {key: median(each[key] for each in found) for key in found[0]}
+        results |= {f"{key}_by_seed": [each[key] for each in found] for key in found[0] if found[1:]}
+    write_json(workspace.REPORTS / "bench.json", results | {"points": [list(map(asdict, run)) for run in runs]})
+    _draw(runs, workspace.REPORTS / "bench.png")
+    for mean, *each in zip(means(runs), *runs, strict=True):
         print(
-            "{:26} {:3} prompts".format(*key),
-            "{:5.0f} s {:5.0f} passes  gain {:.3f}  motion {:.2f}  drift {:.2f}".format(*own.mean(axis=0)),
-            f"(gains {own[:, 2].round(3)})",
+            f"{mean.recipe:26} {mean.prompts:3} prompts {mean.seconds:5.1f} s {mean.passes:5.0f} passes",
+            f" motion {mean.motion_ratio:.2f}  drift {mean.drift:.2f}  gain {mean.truth_gain:.3f}",
+            np.round([point.truth_gain for point in each], 3),
         )
     for key, value in results.items():
-        if key != "points":
-            print(f"{key}: {np.round(value, 2)}")
+        print(f"{key}: {np.round(value, 2)}")
 
 
-def _scoring() -> dict[str, float]:
+def _scoring(seed: int) -> dict[str, float]:
+    """Each seed takes other clips, in the table's order, where those of one prompt stand together."""
     data = os.environ.get("ANIALIGN_TEST_DATA")
-    first, *clips = list_clips([Path(data, "animationbench/clips.csv") if data else workspace.RATINGS], "", None)[::-1]
-    reward, clips, seconds = Reward.load("standard"), clips[-SCORED_CLIPS:], []
+    listed = list_clips([Path(data, "animationbench/clips.csv") if data else workspace.RATINGS], "", None)
+    first, *clips = np.roll(np.array(listed), -seed * SCORED_CLIPS)[: SCORED_CLIPS + 1]
+    reward, rows = Reward.load("standard"), [(each.clip, each.prompt, each.image) for each in clips]
+    columns = list(zip(*rows, strict=True))
     with tempfile.TemporaryDirectory() as cache:
         os.environ["ANIALIGN_CACHE"] = cache
         score_plainly(reward.model, first.clip, first.prompt, first.image)
-        start = time.perf_counter()
-        plain = side_by_side(
-            lambda each: score_plainly(reward.model, each.clip, each.prompt, each.image), clips, "plain"
+        plain_seconds, plain = _timed(
+            side_by_side, lambda row: score_plainly(reward.model, *row), rows, "plain scoring"
         )
-        for _ in range(2):
-            seconds.append(-start + (start := time.perf_counter()))
-            ours = reward.score(*([getattr(each, part) for each in clips] for part in ("clip", "prompt", "image")))
-        seconds.append(time.perf_counter() - start)
+        seconds, ours = _timed(reward.score, *columns)
+        # New heads make a new reward, which has nothing in memory.
+        again, _ = _timed(lambda: Reward.load("standard").score(*columns))
     agreement = float(spearmanr(plain, ours["reward"]).statistic)
-    return {
-        "scoring": seconds[0] / seconds[1],
-        "scoring_rank_agreement": agreement,
-        "rescoring": seconds[1] / seconds[2],
-    }
+    return {"scoring": plain_seconds / seconds, "scoring_rank_agreement": agreement, "rescoring": seconds / again}
+
+
+def _timed(work: Callable[..., Any], *arguments: Any) -> tuple[float, Any]:
+    start = time.perf_counter()
+    result = work(*arguments)
+    return time.perf_counter() - start, result
 
 
 def _step() -> dict[str, float]:
@@ -89,27 +95,27 @@ def _one_step(way: str) -> tuple[float, float]:
     if torch.cuda.is_available():
         found = gpu_step.measure("cogvideox-5b", way, 3)
         return found["seconds"], found["peak_gib"]
-    return gpu_step.measure("cogvideox-5b", way, 1, 8, 15)["seconds"], resource.getrusage(
-        resource.RUSAGE_SELF
-    ).ru_maxrss
+    # The libraries themselves take about a gigabyte, which on a GPU is not counted either.
+    before = psutil.Process().memory_info().rss
+    seconds = gpu_step.measure("cogvideox-5b", way, 1, 8, 15)["seconds"]
+    return seconds, 1024 * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before
 
 
-def _draw(points: list[time_to_gain.Point], path: Path) -> None:
+def _draw(runs: Sequence[Sequence[Point]], path: Path) -> None:
     from matplotlib.figure import Figure
 
-    figure = Figure((8, 3), layout="constrained")
+    figure = Figure((9, 3.2), layout="constrained")
     for axes, cost in zip(figure.subplots(1, 2, sharey=True), ("seconds", "passes"), strict=True):
-        for recipe in dict.fromkeys(point.recipe for point in points):
-            own = [point for point in points if point.recipe == recipe]
-            budgets = [
-                [(getattr(p, cost), p.truth_gain) for p in own if p.prompts == n]
-                for n in sorted({p.prompts for p in own})
-            ]
-            [line] = axes.plot(*np.mean(budgets, axis=1).T, "o-", label=recipe)
-            axes.plot(*np.concatenate(budgets).T, ".", color=line.get_color(), alpha=0.35)
+        for recipe in ("paper", "ours"):
+            mean, *each = (
+                np.array([(getattr(point, cost), point.truth_gain) for point in run if point.recipe == recipe])
+                for run in (means(runs), *runs)
+            )
+            [line] = axes.plot(*mean.T, "o-", label=recipe)
+            axes.plot(*np.concatenate(each).T, ".", color=line.get_color(), alpha=0.35)
         axes.set(xlabel=cost, xlim=0, ylim=0)
     figure.axes[0].set_ylabel("held-out truth gain")
-    figure.axes[1].legend()
+    figure.axes[1].legend(loc="lower right")
     figure.savefig(path, dpi=90)
 
 

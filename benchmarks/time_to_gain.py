@@ -4,21 +4,26 @@ import os
 import tempfile
 import time
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
+from statistics import fmean
+from typing import Any
 
 import numpy as np
-from paper_recipe import CANDIDATES, PAIRS_PER_STEP, Recipe
+import torch
+from diffusers import CogVideoXTransformer3DModel
+from paper_recipe import Recipe
 
 from anialign import workspace
 from anialign.dataset.records import Prompt, read_split_prompts
 from anialign.demo.truth import true_quality
 from anialign.models.generator.adapter import Adapter
 from anialign.models.generator.description import ADAPTER_FILES
-from anialign.models.generator.loras import wear
 from anialign.models.generator.source import Source
 from anialign.models.generator.store import SampleStore
 from anialign.models.optical_flow import mean_flow
+from anialign.models.parallel import side_by_side
 from anialign.models.reward.model import RewardModel
 from anialign.models.training.clips import Clip
 from anialign.models.training.loop import Training
@@ -32,112 +37,141 @@ from anialign.video import read_frames
 # Prompts, steps, learning rate and beta: the best found for each budget, on the validation prompts.
 Rung = tuple[int, int, float, float]
 PAPER: list[Rung] = [(12, 25, 2e-3, 300), (24, 25, 2e-3, 300), (48, 100, 5e-4, 300)]
-CHEAP = {"generate": {"steps": 4, "guided_share": 0.5}, "finetune": {"least_noise": 0.85}}
-OURS: dict[str, tuple[dict, list[Rung]]] = {
-    "ours, ordinary candidates": ({"finetune": CHEAP["finetune"]}, [(16, 25, 2e-3, 300)]),
-    "ours": (CHEAP, [(8, 12, 3e-3, 300), (16, 16, 2e-3, 300), (32, 25, 1.5e-3, 300)]),
+OURS: list[Rung] = [(8, 12, 3e-3, 300), (16, 16, 2e-3, 300), (32, 25, 1.5e-3, 300)]
+# Each on one budget, to show what a technique contributes.
+VARIATIONS: dict[str, tuple[dict[str, Any], Rung]] = {
+    "ours, no shortcuts": ({"generate": {"shortcuts": False}}, PAPER[0]),
+    "ours, ordinary candidates": ({"generate": {"steps": 10, "guided_share": 1}}, OURS[1]),
+    "ours, with previews": ({"generate": {"preview": 2}}, OURS[1]),
 }
-TEST_PROMPTS = 40
-# A reference pass, a forward and a backward as two, for each side.
-PASSES_PER_STEP = 8 * PAIRS_PER_STEP
+TEST_PROMPTS = 48
 
 
 @dataclass(frozen=True)
 class Point:
     recipe: str
-    seed: int
     prompts: int
-    seconds: float
-    passes: int
+    seconds: float = 0
+    passes: float = 0
     truth_gain: float = 0
     motion_ratio: float = 1
     drift: float = 1
+
+    def as_good_as(self, other: "Point") -> bool:
+        return (
+            self.truth_gain >= other.truth_gain
+            and self.motion_ratio >= other.motion_ratio
+            and self.drift <= other.drift
+        )
+
+
+class Meter:
+    seconds, passes = 0.0, 0
+
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        """Adds the block's time and passes. A pass that keeps gradients is followed by a backward, which counts two."""
+        counts = []
+
+        def count(module: torch.nn.Module, _: Any, output: Any) -> None:
+            if isinstance(module, CogVideoXTransformer3DModel):
+                counts.append(len(output[0]) * (3 if torch.is_grad_enabled() else 1))
+
+        start = time.perf_counter()
+        with torch.nn.modules.module.register_module_forward_hook(count):
+            yield
+        self.seconds, self.passes = self.seconds + time.perf_counter() - start, self.passes + sum(counts)
 
 
 def measure(seed: int, reward: RewardModel) -> list[Point]:
     """Each seed draws its own training prompts. A larger budget adds to a smaller one's, and is charged for both."""
     train = read_split_prompts(workspace.DATASET, "train")
     prompts = [train[number] for number in np.random.default_rng(seed).permutation(len(train))]
+    ladders = {"ours": ({}, OURS)} | {name: (changes, [rung]) for name, (changes, rung) in VARIATIONS.items()}
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
         trained = list(_paper(prompts, seed, reward, folder))
-        for name, (changes, ladder) in OURS.items():
-            trained += _ours(name, Settings(seed=seed).changed(changes), ladder, prompts, reward, folder)
+        for name, (changes, ladder) in ladders.items():
+            trained += _ours(name, Settings(seed=seed).changed(changes), ladder, prompts, reward, folder / name)
         return list(_judged(trained, seed, folder))
 
 
-def speed_ups(points: Sequence[Point], cost: str, recipe: str = "ours") -> list[float]:
-    """For each of the paper's budgets: its cost, over that of our cheapest as good in gain, motion and drift."""
-    means = {
-        key: np.mean(
-            [[getattr(p, cost), p.truth_gain, p.motion_ratio, p.drift] for p in points if (p.recipe, p.prompts) == key],
-            axis=0,
-        )
-        for key in dict.fromkeys((point.recipe, point.prompts) for point in points)
-    }
-    ours = [own for (name, _), own in means.items() if name == recipe]
+def means(runs: Sequence[Sequence[Point]]) -> list[Point]:
+    """Over the seeds."""
+    figures = list(Point.__dataclass_fields__)[2:]
+    return [
+        replace(alike[0], **{name: fmean(getattr(point, name) for point in alike) for name in figures})
+        for alike in zip(*runs, strict=True)
+    ]
 
-    def ratio(paper: np.ndarray) -> float:
-        as_good = [own[0] for own in ours if own[1] >= paper[1] and own[2] >= paper[2] and own[3] <= paper[3]]
-        return float(paper[0] / min(as_good)) if as_good else 0
 
-    return [ratio(own) for (name, _), own in means.items() if name == "paper"]
+def speed_ups(points: Sequence[Point], cost: str) -> list[float]:
+    """For each of the paper's budgets: its cost, over that of our cheapest as good. 0 where we have none.
+
+    A budget that gains no more than a smaller one is left out: no one would spend it, and it would flatter us.
+    """
+    paper, ours = ([point for point in points if point.recipe == recipe] for recipe in ("paper", "ours"))
+    return [
+        getattr(point, cost) / min((getattr(own, cost) for own in ours if own.as_good_as(point)), default=np.inf)
+        for number, point in enumerate(paper)
+        if all(point.truth_gain > smaller.truth_gain for smaller in paper[:number])
+    ]
 
 
 def _paper(prompts: Sequence[Prompt], seed: int, reward: RewardModel, folder: Path) -> Iterator[tuple[Point, Path]]:
-    recipe, preparing = Recipe(reward, folder, seed), 0.0
+    recipe, preparing = Recipe(reward, folder, seed), Meter()
     for count, steps, rate, beta in PAPER:
-        start, out = time.perf_counter(), folder / f"paper-{count}"
-        recipe.add_prompts(prompts[len(recipe.pairs) : count])
-        preparing += (middle := time.perf_counter()) - start
-        recipe.train(steps, rate, beta, out)
-        passes = count * CANDIDATES * Source(Settings().generator).sampler.passes + steps * PASSES_PER_STEP
-        yield Point("paper", seed, count, preparing + time.perf_counter() - middle, passes), out / ADAPTER_FILES[0]
+        with preparing.running():
+            recipe.add_prompts(prompts[len(recipe.pairs) : count])
+        with (training := Meter()).running():
+            recipe.train(steps, rate, beta, out := folder / f"paper-{count}")
+        yield _point("paper", count, preparing, training), out / ADAPTER_FILES[0]
 
 
 def _ours(
     name: str, settings: Settings, ladder: list[Rung], prompts: Sequence[Prompt], reward: RewardModel, folder: Path
 ) -> Iterator[tuple[Point, Path]]:
-    """The stages' own functions, from an empty store and cache."""
-    workspace.SAMPLES, os.environ["ANIALIGN_CACHE"] = folder / name, str(folder / name / "cache")
-    source, groups, preparing = Source(settings.generator), [], 0.0
-    _ = source.generator.experts, source.digest
+    """The stages' own functions, from an empty store and cache, with the networks loaded as the paper's are."""
+    os.environ["ANIALIGN_CACHE"], source = str(folder / "cache"), Source(settings.generator)
+    shortcuts, groups, done, preparing = source.shortcuts(settings.generate), [], 0, Meter()
+    store, _ = SampleStore(folder, source), (source.generator.experts, source.generator.vae, source.digest)
     for count, steps, rate, beta in ladder:
-        start, out = time.perf_counter(), folder / f"{name}-{count}.safetensors"
-        new = generate.sample(settings, source, prompts[len(groups) : count], [])["groups"]
-        score.score_groups(new, workspace.SAMPLES, reward)
-        groups += new
-        preparing += (middle := time.perf_counter()) - start
-        pairs, _ = finetune.clips_of(mine.pairs_of(groups, [], settings)[0], [], workspace.SAMPLES)
-        tuning = replace(source.tuning(settings.finetune), steps=steps, learning_rate=rate, beta=beta)
-        trainer = Trainer(Adapter(source.generator, tuning, settings.seed), "gapo", tuning, settings.seed, Team())
-        Training(trainer, pairs, [], out.with_suffix(".pt"), settings.finetune).run()
-        trainer.adapter.save([out])
-        passes = count * CANDIDATES * source.drafting(settings.generate).passes + steps * PASSES_PER_STEP
-        yield Point(name, settings.seed, count, preparing + time.perf_counter() - middle, passes), out
+        with preparing.running():
+            new = generate.sample(settings, store, shortcuts, prompts[done:count], [], reward)["groups"]
+            score.score_groups(new, folder, reward)
+        groups, done = groups + new, count
+        with (training := Meter()).running():
+            pairs, _ = finetune.clips_of(mine.pairs_of(groups, [], settings)[0], [], folder)
+            tuning = replace(source.tuning(settings.finetune, shortcuts), steps=steps, learning_rate=rate, beta=beta)
+            trainer = Trainer(Adapter(source.generator, tuning, settings.seed), "gapo", tuning, settings.seed, Team())
+            Training(trainer, pairs, [], folder / f"{count}.pt", settings.finetune).run()
+            trainer.adapter.save([out := folder / f"{count}.safetensors"])
+        yield _point(name, count, preparing, training), out
+
+
+def _point(recipe: str, prompts: int, *meters: Meter) -> Point:
+    return Point(recipe, prompts, sum(each.seconds for each in meters), sum(each.passes for each in meters))
 
 
 def _judged(trained: Sequence[tuple[Point, Path]], seed: int, folder: Path) -> Iterator[Point]:
     """On test prompts, with the model's ordinary sampling."""
-    source, requests = (
-        Source(Settings().generator),
-        requests_for(read_split_prompts(workspace.DATASET, "test")[:TEST_PROMPTS], seed, 1),
-    )
-    store = SampleStore(folder / "test", source)
-    held_out = [
-        Clip(store.folder / each.condition, store.folder / each.latents) for each in store.fetch(requests, "baseline")
-    ]
-    trainer = Trainer(Adapter(source.generator, source.preset.tuning, 0), "gapo", source.preset.tuning, 0, Team())
+    source = Source(Settings().generator)
+    store, tuning = SampleStore(folder / "test", source), source.preset.tuning
+    requests = requests_for(read_split_prompts(workspace.DATASET, "test")[:TEST_PROMPTS], seed, 1)
+    adapters = [(), *((Lora(file=str(file)),) for _, file in trained)]
+    samples = [store.fetch(requests, "test clips", adapter) for adapter in adapters]
+    held_out = [Clip(store.folder / each.condition, store.folder / each.latents) for each in samples[0]]
+    trainer, errors = Trainer(Adapter(source.generator, tuning, 0), "gapo", tuning, 0, Team()), []
+    for adapter in adapters:
+        store.wear(adapter)
+        errors.append(trainer.held_out_error(held_out))
 
-    def figures(*loras: Lora) -> np.ndarray:
-        clips = [store.folder / sample.clip for sample in store.fetch(requests, "test clips", loras)]
-        wear(source.generator, loras)
-        truth = [
-            true_quality(read_frames(clip), each.prompt, each.image) for clip, each in zip(clips, requests, strict=True)
-        ]
-        return np.array([np.mean(truth), np.mean(list(map(mean_flow, clips))), trainer.held_out_error(held_out)])
+    def figures(number: int) -> list[tuple[float, float]]:
+        clips, request = [store.folder / own[number].clip for own in samples], requests[number]
+        return [(true_quality(read_frames(clip), request.prompt, request.image), mean_flow(clip)) for clip in clips]
 
-    base = figures()
-    for point, file in trained:
-        found = figures(Lora(file=str(file)))
-        yield replace(point, truth_gain=found[0] - base[0], motion_ratio=found[1] / base[1], drift=found[2] / base[2])
+    truth, flow = np.mean(side_by_side(figures, range(len(requests)), "judging"), axis=0).T
+    for n, (point, _) in enumerate(trained, 1):
+        yield replace(
+            point, truth_gain=truth[n] - truth[0], motion_ratio=flow[n] / flow[0], drift=errors[n] / errors[0]
+        )

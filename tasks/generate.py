@@ -12,7 +12,7 @@ from anialign.formats import write_manifest
 from anialign.models.generator.description import lora_digests
 from anialign.models.generator.presets import Shortcuts
 from anialign.models.generator.source import Source
-from anialign.models.generator.store import FILE_KINDS, Sample, SampleStore
+from anialign.models.generator.store import FILE_KINDS, Request, Sample, SampleStore
 from anialign.models.parallel import in_runs
 from anialign.models.previews import Previews, choice_name
 from anialign.models.reward.model import RewardModel
@@ -36,7 +36,7 @@ def run(settings: Settings) -> None:
 
                 # Now, and not after days of sampling and training.
                 check_loras(source.generator, settings.evaluate.render.loras)
-            found = sample(settings, source, chosen_shortcuts(), train, validation)
+            found = sample(settings, SampleStore(workspace.SAMPLES, source), chosen_shortcuts(), train, validation)
             _copy_from_store(found["groups"] + found["held_out"] + found["reference"], found["choices"], folder)
         else:
             empty_because = "there are no training prompts (add some: anialign dataset add --prompts FILE)"
@@ -51,14 +51,23 @@ def run(settings: Settings) -> None:
 
 
 def share(settings: Settings, own: Share) -> None:
-    sample(settings, Source(settings.generator, settings.compute), chosen_shortcuts(), *_prompts(settings, own))
+    store = SampleStore(workspace.SAMPLES, Source(settings.generator, settings.compute))
+    sample(settings, store, chosen_shortcuts(), *_prompts(settings, own))
 
 
 def sample(
-    settings: Settings, source: Source, shortcuts: Shortcuts, train: Sequence[Prompt], validation: Sequence[Prompt]
+    settings: Settings,
+    store: SampleStore,
+    shortcuts: Shortcuts,
+    train: Sequence[Prompt],
+    validation: Sequence[Prompt],
+    reward: RewardModel | None = None,
 ) -> dict[str, list[Any]]:
-    """`held_out` measures drift from the base model. `reference` is what a checkpoint has to beat."""
-    store, watched = SampleStore(workspace.SAMPLES, source), requests_for(validation, settings.seed, 1)
+    """`held_out` measures drift from the base model. `reference` is what a checkpoint has to beat.
+
+    `reward` scores the previews, where the caller has it loaded already.
+    """
+    source, watched = store.source, requests_for(validation, settings.seed, 1)
     # Each round draws fresh noise.
     seed = derived_seed(settings.seed, lora_digests(source.start)) if source.start else settings.seed
     # All conditions first, so that the encoders and the transformer are never in memory together.
@@ -67,23 +76,29 @@ def sample(
         name: _listed(store, validation, in_runs(store.fetch(watched, "validation clips", adapter), 1))
         for name, adapter in (("held_out", ()), ("reference", source.start))
     }
-    groups, choices = _candidates(settings.generate, store, shortcuts, train, seed)
+    groups, choices = _candidates(
+        settings.generate, store, shortcuts, requests_for(train, seed, settings.generate.candidates), reward
+    )
     return {**found, "groups": _listed(store, train, groups), "choices": choices}
 
 
 def _candidates(
-    settings: GenerateSettings, store: SampleStore, shortcuts: Shortcuts, train: Sequence[Prompt], seed: int
+    settings: GenerateSettings,
+    store: SampleStore,
+    shortcuts: Shortcuts,
+    requests: list[Request],
+    reward: RewardModel | None,
 ) -> tuple[list[list[Sample]], list[str]]:
     """Each prompt's finished candidates, and the files that hold the previews' choices."""
     source, count = store.source, settings.candidates
-    groups = in_runs(store.names(requests_for(train, seed, count), source.start), count)
+    groups = in_runs(store.names(requests, source.start), count)
     # Calibration, or a run before it, has sampled some in full. They serve unless the user asks for others.
     any_will_do = settings.steps is None and settings.guided_share is None
     missing = [number for number, group in enumerate(groups) if not (any_will_do and all(map(store.finished, group)))]
-    requests = requests_for([train[number] for number in missing], seed, count)
+    requests = [request for number in missing for request in requests[number * count : (number + 1) * count]]
     drafts = SampleStore(store.folder, source, shortcuts.sampler(source.sampler))
     if shortcuts.preview:
-        previews = Previews(drafts, RewardModel.from_folder(PREVIEW_REWARD))
+        previews = Previews(drafts, reward or RewardModel.from_folder(PREVIEW_REWARD))
         sampled = previews.fetch(requests, count, shortcuts.preview, source.start)
         choices = [choice_name(own, shortcuts.preview) for own in in_runs(drafts.names(requests, source.start), count)]
     else:

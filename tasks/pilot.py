@@ -50,7 +50,9 @@ def run(settings: Settings, count: str) -> None:
     with tracked("pilot", settings):
         # The same store and seeds as the full run, which will find these finished.
         train, validation = (prompts[split][: int(count)] for split in ("train", "validation"))
-        found = generate.sample(settings, source, chosen_shortcuts(), train, validation)
+        found = generate.sample(
+            settings, SampleStore(workspace.SAMPLES, source), chosen_shortcuts(), train, validation, reward
+        )
         if not found["groups"]:
             raise UserError("No group's previews showed a pair. Try more prompts, or set generate.preview=0.")
         score.score_groups(found["groups"], workspace.SAMPLES, reward)

@@ -115,14 +115,14 @@ PRESETS = {
         "cogvideox",
         Sampler(64, 64, 9, fps=8, steps=10, guidance=3.0, scheduler="dpm"),
         # Adapting the values too gave more drift and less gain on the validation prompts.
-        Tuning(beta=300, learning_rate=5e-4, steps=100, rank=32, validations=2, targets=("to_q", "to_k")),
+        Tuning(beta=200, learning_rate=1.25e-3, steps=32, rank=32, validations=2, targets=("to_q", "to_k")),
         Limits.fixed(64, 64, 9),
         parameters=2e6,
         width=128,
         layers=6,
         pixels_per_token=64,
         # No previews: scoring one costs more than all of a clip's passes.
-        shortcuts=Shortcuts(steps=4, guided_share=0.5, least_noise=0.85),
+        shortcuts=Shortcuts(steps=4, guided_share=0.5, least_noise=0.8),
     ),
     "cogvideox-5b": Preset(
         "THUDM/CogVideoX-5b-I2V",

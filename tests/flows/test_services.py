@@ -8,11 +8,13 @@ from contextlib import contextmanager
 from urllib.request import Request, urlopen
 
 import psutil
+import pytest
 from mlflow import MlflowClient
 from playwright.sync_api import expect
+from servers import kill_tree, stages_running_in, wait_for
 
 from anialign.dimensions import DIMENSIONS
-from anialign.params import read_settings
+from anialign.params import read_settings, write_settings
 from anialign.workspace import command_environment
 
 PARTS = [
@@ -32,6 +34,7 @@ TASKS = {*PARTS, *(f"train_reward@{name}" for name in DIMENSIONS), "finetune@gap
     "train_reward",
     "finetune",
 }
+ENDED = {"CANCELLED", "COMPLETED", "CRASHED", "FAILED"}
 
 
 @contextmanager
@@ -116,3 +119,28 @@ def test_a_port_in_use_is_named(finished, shell):
         port = taken.getsockname()[1]
         refusal = shell("anialign", "up", "--prefect-port", port, cwd=finished, status=2).stderr
     assert f"Port {port} cannot be used" in refusal
+
+
+@pytest.mark.slow
+def test_cancelling_in_the_prefect_ui_stops_the_stage_and_the_next_run_goes_on(copied, browser, free_port):
+    long = {"finetune": {"steps": 5000, "checkpoint_every": 2, "max_drift": 1e6, "validations": 0}}
+    write_settings(copied / "params.yaml", read_settings(copied / "params.yaml").changed(long))
+    page = browser.new_page(viewport={"width": 1400, "height": 1000})
+    with services(copied, free_port) as (prefect, _):
+        deployment = ask(prefect, "deployments/name/anialign/finetune")["id"]
+        run = ask(prefect, f"deployments/{deployment}/create_flow_run", {})["id"]
+        wait_for(lambda: any(b'"step": 3' in own.read_bytes() for own in copied.glob(".work/journals/*/events.jsonl")))
+        page.goto(f"{prefect}/runs/flow-run/{run}")
+        page.get_by_role("button", name="Open menu").first.click()
+        page.get_by_role("menuitem", name="Cancel").click()
+        page.get_by_role("button", name="Cancel Flow Run").click()
+        wait_for(lambda: {each["state_type"] for each in ask(prefect, "flow_runs/filter", {})} <= ENDED, 120, 1)
+        assert ask(prefect, f"flow_runs/{run}")["state_type"] == "CANCELLED"
+        wait_for(lambda: not stages_running_in(copied), 30)
+
+    command = ["dvc", "repro", "finetune@gapo"]
+    with psutil.Popen(command, cwd=copied, env=command_environment(), stderr=subprocess.PIPE, text=True) as again:
+        progress = next(line for line in again.stderr if line.startswith("training steps"))
+        kill_tree(again)
+    # The count is of the steps that are left.
+    assert int(re.search(r"/(\d+)", progress)[1]) <= 5000 - 2

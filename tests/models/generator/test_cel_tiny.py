@@ -60,8 +60,8 @@ def test_a_candidate_that_is_nan_is_left_out_and_a_broken_model_is_refused(sourc
         output[spoiled[0]] = float("nan")
 
     source.generator.experts[0].proj_out.register_forward_hook(overflow)
-    [group] = generate.sample(Settings(), source, Shortcuts(), prompts, [])["groups"]
+    [group] = generate.sample(Settings(), SampleStore(tmp_path, source), Shortcuts(), prompts, [])["groups"]
     assert len(group["candidates"]) == 3
     spoiled[0] = slice(None)
     with pytest.raises(UserError, match="sampled NaN, as it mostly does"):
-        generate.sample(Settings(seed=1), source, Shortcuts(), prompts, [])
+        generate.sample(Settings(seed=1), SampleStore(tmp_path, source), Shortcuts(), prompts, [])
