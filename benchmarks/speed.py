@@ -33,7 +33,7 @@ from anialign.models.reward.model import RewardModel
 SCORED_CLIPS = 10
 
 
-def main(demo: Path = Path(), seeds: int = 4) -> None:
+def main(demo: Path = Path(), seeds: int = 3) -> None:
     os.chdir(demo)
     reward = RewardModel.from_folder(workspace.REWARD)
     # Loads the backbones, which neither recipe is charged for.

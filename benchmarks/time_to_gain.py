@@ -36,13 +36,19 @@ from anialign.video import read_frames
 
 # Prompts, steps, learning rate and beta: the best found for each budget, on the validation prompts.
 Rung = tuple[int, int, float, float]
-PAPER: list[Rung] = [(12, 25, 2e-3, 300), (24, 25, 2e-3, 300), (48, 100, 5e-4, 300)]
-OURS: list[Rung] = [(8, 12, 3e-3, 300), (16, 16, 2e-3, 300), (32, 25, 1.5e-3, 300)]
+PAPER: list[Rung] = [(6, 16, 3.1e-3, 200), (12, 32, 1.25e-3, 200), (24, 32, 1.25e-3, 150), (48, 32, 1.55e-3, 150)]
+OURS: list[Rung] = [
+    (4, 8, 5e-3, 200),
+    (8, 8, 5e-3, 200),
+    (16, 8, 5.6e-3, 200),
+    (24, 16, 2.2e-3, 200),
+    (48, 32, 1.25e-3, 200),
+]
 # Each on one budget, to show what a technique contributes.
 VARIATIONS: dict[str, tuple[dict[str, Any], Rung]] = {
-    "ours, no shortcuts": ({"generate": {"shortcuts": False}}, PAPER[0]),
-    "ours, ordinary candidates": ({"generate": {"steps": 10, "guided_share": 1}}, OURS[1]),
-    "ours, with previews": ({"generate": {"preview": 2}}, OURS[1]),
+    "ours, no shortcuts": ({"generate": {"shortcuts": False}}, PAPER[1]),
+    "ours, ordinary candidates": ({"generate": {"steps": 10, "guided_share": 1}}, OURS[2]),
+    "ours, with previews": ({"generate": {"preview": 2}}, OURS[2]),
 }
 TEST_PROMPTS = 48
 

@@ -23,7 +23,7 @@ CHANNELS, SHIFT = 12, 3.0
 BATCH, CLIPS, VAE_STEPS, STEPS = (48, 9600, 1400, 3600) if DEVICE == "cuda" else (12, 1800, 600, 1800)
 SETTINGS = f"""\
 generator: {{model: ., width: {SIZE}, height: {SIZE}, frames: {FRAMES}, steps: 8, guidance: 2}}
-finetune: {{beta: 100, learning_rate: 0.0005, steps: 60, least_noise: 0.5, validations: 2}}
+finetune: {{beta: 100, learning_rate: 0.0005, steps: 60, validations: 2}}
 objectives: {{dpo: false, sft: false}}
 """
 

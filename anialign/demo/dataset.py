@@ -27,7 +27,7 @@ DEMO_SETTINGS: dict[str, Any] = {
 }
 RATED_SCENES = {"train": 56, "test": 14}
 CLIPS_PER_SCENE = 4
-PROMPTS = {"validation": 32, "test": 64, "train": 96}
+PROMPTS = {"validation": 32, "test": 64, "train": 64}
 NOTICE = "SIMULATED.md"
 
 

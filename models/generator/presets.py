@@ -115,7 +115,7 @@ PRESETS = {
         "cogvideox",
         Sampler(64, 64, 9, fps=8, steps=10, guidance=3.0, scheduler="dpm"),
         # Adapting the values too gave more drift and less gain on the validation prompts.
-        Tuning(beta=200, learning_rate=1.25e-3, steps=32, rank=32, validations=2, targets=("to_q", "to_k")),
+        Tuning(beta=200, learning_rate=1.25e-3, steps=32, rank=32, validations=1, targets=("to_q", "to_k")),
         Limits.fixed(64, 64, 9),
         parameters=2e6,
         width=128,
