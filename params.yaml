@@ -49,7 +49,7 @@ generate:
   candidates: 4
   shortcuts: true
   steps:
-  guided_share: 1.0
+  guided_share:
   preview:
 mine:
   min_gap: 0.02

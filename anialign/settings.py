@@ -144,6 +144,10 @@ class GenerateSettings(Section):
     preview: int | None = Field(None, ge=0)
     """Steps after which a group is scored, and only its best and worst go on. 0 finishes all."""
 
+    @property
+    def names_a_draft(self) -> bool:
+        return self.steps is not None or self.guided_share is not None
+
 
 class MineSettings(Section):
     min_gap: float = Field(0.02, ge=0, le=1)

@@ -43,9 +43,9 @@ def main(demo: Path = Path(), seeds: int = 3) -> None:
     for key, cost in (("time_to_gain", "seconds"), ("passes_to_gain", "passes")):
         by_budget, by_seed = speed_ups(means(runs), cost), [median(speed_ups(run, cost)) for run in runs]
         results |= {key: median(by_budget), f"{key}_by_budget": by_budget, f"{key}_by_seed": by_seed}
-    for found in ([_scoring(seed) for seed in range(seeds)], [_step()]):
+    for found in ([_scoring(seed) for seed in range(seeds)], [_step() for _ in range(seeds)]):
         results |= {key: median(each[key] for each in found) for key in found[0]}
-        results |= {f"{key}_by_seed": [each[key] for each in found] for key in found[0] if found[1:]}
+        results |= {f"{key}_by_seed": [each[key] for each in found] for key in found[0]}
     write_json(workspace.REPORTS / "bench.json", results | {"points": [list(map(asdict, run)) for run in runs]})
     _draw(runs, workspace.REPORTS / "bench.png")
     for mean, *each in zip(means(runs), *runs, strict=True):

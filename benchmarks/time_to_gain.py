@@ -34,9 +34,10 @@ from anialign.tasks import finetune, generate, mine, score
 from anialign.tasks.sampling import requests_for
 from anialign.video import read_frames
 
-# Prompts, steps, learning rate and beta: the best found for each budget, on the validation prompts.
+# Prompts, steps, learning rate and beta: the best found for each budget, on the validation prompts. Prompts come in
+# fours, which fill two threads' batches.
 Rung = tuple[int, int, float, float]
-PAPER: list[Rung] = [(6, 16, 3.1e-3, 200), (12, 32, 1.25e-3, 200), (24, 32, 1.25e-3, 150), (48, 32, 1.55e-3, 150)]
+PAPER: list[Rung] = [(8, 16, 3.1e-3, 200), (12, 32, 1.25e-3, 200), (24, 32, 1.25e-3, 150), (48, 32, 1.55e-3, 150)]
 OURS: list[Rung] = [
     (4, 8, 5e-3, 200),
     (8, 8, 5e-3, 200),

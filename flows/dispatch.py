@@ -30,7 +30,7 @@ from anialign.settings import Compute
 from anialign.shares import Share
 
 DEPLOYMENT = "anialign-stage/gpu"
-SPREAD = ("features", "generate", "score", "evaluate")
+SPREAD = ("features", "calibrate", "generate", "score", "evaluate")
 ATTEMPTS = 3
 SILENT_SECONDS = float(os.environ.get("ANIALIGN_WORKER_SILENCE", "120"))
 

@@ -12,12 +12,13 @@ from dvc.repo import Repo
 from anialign import workspace
 from anialign.environment import apply_defaults
 from anialign.errors import UserError
-from anialign.files import write_text, written_whole
+from anialign.files import write_text
 from anialign.flows.graph import record_data_version, repository
 from anialign.params import write_settings
 from anialign.processes import is_dvc
 from anialign.settings import Settings
 from anialign.tasks.code import code_hashes
+from anialign.tasks.pulled import keep_pulled_samples
 
 GIT_IGNORES = "/.work/\n/artifacts/\n/code.yaml\n/data\n/mlflow.db*\n/mlruns/\n/ratings.db\n/reports/\n/samples/\n"
 # The last line that matches wins, so __pycache__ comes after the exception.
@@ -60,7 +61,7 @@ def prepare_run(settings: Settings) -> None:
     _link_source()
     _remove_partial_files()
     _remove_dead_dvc_lock()
-    _keep_pulled_candidates()
+    keep_pulled_samples()
     if workspace.answer_log().exists():
         from anialign.dataset.answers import AnswerLog
 
@@ -86,15 +87,6 @@ def restored_afterwards() -> Iterator[None]:
     finally:
         for path, text in before.items():
             write_text(path, text)
-
-
-def _keep_pulled_candidates() -> None:
-    """After `dvc pull` they exist only as the outputs of stages, which DVC deletes before it reruns them."""
-    for path in (*workspace.CANDIDATES.glob("*/*"), *workspace.SHORTCUTS.glob("calibrations/*")):
-        kept = workspace.SAMPLES / path.parent.name / path.name
-        if not kept.exists():
-            with written_whole(kept) as partial:
-                shutil.copyfile(path, partial)
 
 
 def _remove_partial_files() -> None:

@@ -1,7 +1,7 @@
 """Finds, on a few groups of the user's own model, which shortcuts keep what its pairs teach."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from statistics import fmean, median
 from typing import Any
@@ -45,13 +45,41 @@ class Standing:
 
 
 def kept_gap(previews: Groups, finished: Groups) -> float:
-    """The gap of the pairs that the previews choose, over that of the pairs that the finished clips would."""
+    """The gap of the pairs mined from what the previews choose, over that of the pairs mined from all."""
 
-    def gaps(choosing: Groups) -> float:
-        pairs = [[own[place].reward for place in chosen(seen)] for seen, own in zip(choosing, finished, strict=True)]
-        return sum(pair[0] - pair[1] for pair in pairs if pair)
+    def gaps(groups: Groups) -> float:
+        return sum(pair[0].reward - pair[1].reward for pair in map(chosen, groups) if pair)
 
-    return gaps(previews) / whole if (whole := gaps(finished)) else 0
+    names = {each.latents for group in previews for each in chosen(group)}
+    kept = [[each for each in group if each.latents in names] for group in finished]
+    return gaps(kept) / whole if (whole := gaps(finished)) else 0
+
+
+def with_previews(
+    draft: Shortcuts,
+    ordinary: Sampler,
+    count: int,
+    kept: Mapping[int, float],
+    pass_seconds: float,
+    scoring_seconds: float,
+) -> Shortcuts:
+    """`kept` is the gap that a preview keeps, by its steps."""
+    # A preview that is right by luck is followed by a later one that is not.
+    trusted = [step for step in kept if all(kept[later] >= KEPT_BY_PREVIEW for later in kept if later >= step)]
+    if not trusted:
+        return draft
+    early = replace(draft, preview=min(trusted))
+    spared = draft.group_passes(ordinary, count) - early.group_passes(ordinary, count)
+    # The two that go on are decoded and scored twice.
+    pays = spared * pass_seconds > 2 * scoring_seconds
+    # The steps up to that preview decide the reward, so those are the ones to train on.
+    return replace(early if pays else draft, least_noise=round(1 - early.preview / draft.sampler(ordinary).steps, 3))
+
+
+def most_passes(ordinary: Sampler) -> int:
+    """For each clip that is calibrated on: in full, as every draft, and up to the last preview."""
+    drafts = sum(draft.sampler(ordinary).passes for draft in drafts_for(ordinary))
+    return ordinary.passes + drafts + ordinary.passes_in(math.ceil(max(PREVIEW_STEPS) * ordinary.steps))
 
 
 def drafts_for(ordinary: Sampler) -> list[Shortcuts]:
@@ -87,16 +115,7 @@ class Calibration:
             name: median(getattr(each, name) for each in glimpses) for name in ("pass_seconds", "scoring_seconds")
         }
         self.evidence |= {"gap_kept_by_preview": {str(step): share for step, share in kept.items()}, **seconds}
-        # A preview that is right by luck is followed by a later one that is not.
-        trusted = [step for step in steps if all(kept[later] >= KEPT_BY_PREVIEW for later in steps if later >= step)]
-        if not trusted:
-            return draft
-        early = replace(draft, preview=trusted[0])
-        spared = draft.group_passes(self.store.sampler, count) - early.group_passes(self.store.sampler, count)
-        # The two that go on are decoded and scored twice.
-        pays = spared * seconds["pass_seconds"] > 2 * seconds["scoring_seconds"]
-        # The steps up to that preview decide the reward, so those are the ones to train on.
-        return replace(early if pays else draft, least_noise=round(1 - trusted[0] / store.sampler.steps, 3))
+        return with_previews(draft, self.store.sampler, count, kept, **seconds)
 
     def _cheapest_sound_draft(self) -> Shortcuts:
         ordinary = self._standing(Shortcuts())
@@ -115,7 +134,9 @@ class Calibration:
         def score(job: Any) -> Scored:
             return previews.score(job[0], job[1].prompt, self.store.folder / job[0].clip)
 
-        return in_runs(side_by_side(score, jobs, "calibration, scoring"), self.count)
+        failed = {sample.latents for sample, _ in jobs if self.store.failed(sample)}
+        groups = in_runs(side_by_side(score, jobs, "calibration, scoring"), self.count)
+        return [sound for group in groups if (sound := [each for each in group if each.latents not in failed])]
 
     def _previews(self, draft: Shortcuts) -> Previews:
         return Previews(

@@ -2,7 +2,7 @@
 
 import tempfile
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
@@ -20,24 +20,24 @@ from anialign.video import write_video
 if TYPE_CHECKING:
     from torch import Tensor
 
-# Looser than mining's own, which has the last word on the finished pair.
-MIN_GAP, MOTION_FLOOR = 0.01, 0.8
+# Not the settings of `mine`, which would then decide what is sampled. Mining judges the finished pair again.
+MIN_GAP, MOTION_FLOOR = 0.01, 0.9
 
 
 @dataclass(frozen=True)
 class Glimpse:
     scored: dict[int, list[Scored]]
-    """The group, by the number of steps that it had had."""
+    """The group's sound clips, by the number of steps that they had had."""
     predictions: dict[Sample, Sequence["Tensor"]]
     pass_seconds: float
     scoring_seconds: float
     """For one preview, decoding included."""
 
 
-def chosen(group: Sequence[Scored]) -> list[int]:
-    """The places of the winner and the loser, or none."""
-    pair = mine_pair(group, MIN_GAP, MOTION_FLOOR)
-    return [] if isinstance(pair, str) else [group.index(side) for side in pair]
+def chosen(group: Sequence[Scored]) -> tuple[Scored, ...]:
+    """The winner and the loser, or none."""
+    pair = mine_pair(group, MIN_GAP, MOTION_FLOOR) if group else ""
+    return () if isinstance(pair, str) else pair
 
 
 def choice_name(group: Sequence[Sample], steps: int) -> str:
@@ -52,13 +52,14 @@ class Previews:
     def fetch(
         self, requests: Sequence[Request], count: int, steps: int, adapter: tuple[Lora, ...]
     ) -> list[list[Sample]]:
-        """Of each group of `count`, the two that were finished, or none."""
+        """Of each group of `count`, the two that were finished, or none; or all, where all were finished before."""
         store = self.store
         groups = in_runs(store.encode(requests, "candidates", adapter), count)
 
         def kept(group: Sequence[Sample]) -> list[Sample] | None:
-            choice = choice_name(group, steps)
-            return [group[place] for place in read_json(store.folder / choice)] if store.has(choice) else None
+            if store.has(choice := choice_name(group, steps)):
+                return [group[place] for place in read_json(store.folder / choice)]
+            return list(group) if all(map(store.finished, group)) else None
 
         prompts = {tuple(group): request.prompt for group, request in zip(groups, requests[::count], strict=True)}
         if waiting := [group for group in prompts if (own := kept(group)) is None or not all(map(store.finished, own))]:
@@ -79,9 +80,7 @@ class Previews:
                 predictions |= {sample: [each[row] for each in made] for row, sample in enumerate(batch)}
                 sampled = time.perf_counter()
                 for step in steps:
-                    for sample, frames in zip(batch, generator.decode(cleans[step - 1]), strict=True):
-                        write_video(Path(folder, "preview.mp4"), frames, store.sampler.fps)
-                        scored[step].append(self.score(sample, prompt, Path(folder, "preview.mp4")))
+                    scored[step] += self._scored(batch, prompt, cleans[step - 1], Path(folder, "preview.mp4"))
                 scoring += time.perf_counter() - sampled
         passes = len(group) * store.sampler.passes_in(max(steps))
         sampling = time.perf_counter() - start - scoring
@@ -91,13 +90,23 @@ class Previews:
         reward = self.reward.judge(clip, prompt, self.store.folder / sample.image).scores["reward"]
         return Scored(sample.latents, reward or 0, mean_flow(clip))
 
+    def _scored(self, batch: Sequence[Sample], prompt: str, latents: "Tensor", clip: Path) -> Iterator[Scored]:
+        for sample, own, frames in zip(batch, latents, self.store.source.generator.decode(latents), strict=True):
+            if own.isfinite().all():
+                write_video(clip, frames, self.store.sampler.fps)
+                yield self.score(sample, prompt, clip)
+            else:
+                self.store.count_failure(sample)
+
     def _finish(self, group: Sequence[Sample], prompt: str, steps: int, kept: list[Sample] | None) -> None:
         import torch
 
         store, predictions = self.store, {}
         if kept is None:
             glimpse = self.glimpse(group, prompt, [steps])
-            write_json(store.folder / choice_name(group, steps), places := sorted(chosen(glimpse.scored[steps])))
+            names = [each.latents for each in chosen(glimpse.scored[steps])]
+            places = [place for place, sample in enumerate(group) if sample.latents in names]
+            write_json(store.folder / choice_name(group, steps), places)
             kept, predictions = [group[place] for place in places], glimpse.predictions
         for batch in in_runs([sample for sample in kept if not store.finished(sample)], store.source.generator.batch):
             known = zip(*(predictions.get(sample, ()) for sample in batch), strict=True)

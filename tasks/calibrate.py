@@ -7,7 +7,7 @@ from dataclasses import asdict, replace
 from anialign import workspace
 from anialign.dataset.records import Prompt, read_split_prompts
 from anialign.files import digest, read_json, write_json, written_whole
-from anialign.models.calibration import Calibration
+from anialign.models.calibration import Calibration, most_passes
 from anialign.models.generator.description import Description
 from anialign.models.generator.presets import Shortcuts
 from anialign.models.generator.source import Source
@@ -25,14 +25,13 @@ FEWEST_PROMPTS = 8 * GROUPS
 
 
 def run(settings: Settings) -> None:
-    source, prompts = Source(settings.generator, settings.compute), _prompts(settings)
+    source, train = Source(settings.generator, settings.compute), read_split_prompts(workspace.DATASET, "train")
     with tracked("calibrate", settings), written_whole(workspace.SHORTCUTS) as folder:
-        calibrated = None
-        if prompts:
-            store = SampleStore(workspace.SAMPLES, source)
-            name = _record_name(settings.generate, store)
-            if not store.has(name):
-                write_json(store.folder / name, _calibration(settings, store, prompts))
+        store, calibrated = SampleStore(workspace.SAMPLES, source), None
+        if prompts := _waiting(settings, store, train):
+            say(f"Calibrating on {GROUPS} prompts, in at most {most_cost(settings, len(train)):,} passes.")
+            write_json(store.folder / _record_name(settings.generate, store), _calibration(settings, store, prompts))
+        if train and _is_wanted(settings) and store.has(name := _record_name(settings.generate, store)):
             write_json(folder / name, record := read_json(store.folder / name))
             log_figures(record["evidence"])
             calibrated = Shortcuts(**record["shortcuts"])
@@ -47,33 +46,38 @@ def run(settings: Settings) -> None:
 
 
 def share(settings: Settings, own: Share) -> None:
-    """The groups in full, which are most of the work."""
-    store = SampleStore(workspace.SAMPLES, Source(settings.generator, settings.compute))
-    if (prompts := _prompts(settings)) and not store.has(_record_name(settings.generate, store)):
+    """The first groups that calibration asks for, which are most of its work."""
+    source = Source(settings.generator, settings.compute)
+    prompts = _waiting(settings, SampleStore(workspace.SAMPLES, source), read_split_prompts(workspace.DATASET, "train"))
+    if prompts:
+        store = SampleStore(workspace.SAMPLES, source, source.shortcuts(settings.generate).sampler(source.sampler))
         store.fetch(requests_for(own.of(prompts), settings.seed, settings.generate.candidates), "calibration")
 
 
-def is_due(settings: Settings, train_prompts: int) -> bool:
-    unknown = not Description(settings.generator).measured_shortcuts
-    return settings.generate.shortcuts and unknown and train_prompts >= FEWEST_PROMPTS
+def most_cost(settings: Settings, train_prompts: int) -> int:
+    """In passes. 0 where there is no calibration."""
+    due = _is_wanted(settings) and train_prompts >= FEWEST_PROMPTS
+    return due * GROUPS * settings.generate.candidates * most_passes(Description(settings.generator).sampler)
 
 
-def _prompts(settings: Settings) -> Sequence[Prompt]:
-    """From all through the table, where neighbours are often alike. None where there is nothing to calibrate."""
-    train = read_split_prompts(workspace.DATASET, "train")
-    return train[:: len(train) // GROUPS][:GROUPS] if is_due(settings, len(train)) else []
+def _is_wanted(settings: Settings) -> bool:
+    return settings.generate.shortcuts and not Description(settings.generator).measured_shortcuts
+
+
+def _waiting(settings: Settings, store: SampleStore, train: Sequence[Prompt]) -> Sequence[Prompt]:
+    """The prompts to calibrate on, from all through the table, where neighbours are often alike."""
+    due = most_cost(settings, len(train)) and not store.has(_record_name(settings.generate, store))
+    return train[:: len(train) // GROUPS][:GROUPS] if due else []
 
 
 def _record_name(settings: GenerateSettings, store: SampleStore) -> str:
-    """Not by the reward, the prompts or the seed: another verdict would have every candidate sampled again."""
-    key = digest(store.model, store.way(), settings.candidates, settings.steps, settings.guided_share)
-    return f"calibrations/{key}.json"
+    """By the model and its sampler alone: another verdict would have every candidate sampled again."""
+    return f"calibrations/{digest(store.model, store.way(), settings.steps, settings.guided_share)}.json"
 
 
 def _calibration(settings: Settings, store: SampleStore, prompts: Sequence[Prompt]) -> dict[str, object]:
     wanted, count = settings.generate, settings.generate.candidates
-    given = wanted.steps is not None or wanted.guided_share is not None
     requests = requests_for(prompts, settings.seed, count)
     calibration = Calibration(store, RewardModel.from_folder(workspace.REWARD), requests, count)
-    shortcuts = calibration.run(replace(store.source.shortcuts(wanted), preview=0) if given else None)
+    shortcuts = calibration.run(replace(store.source.shortcuts(wanted), preview=0) if wanted.names_a_draft else None)
     return {"shortcuts": asdict(shortcuts), "evidence": calibration.evidence}

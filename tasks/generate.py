@@ -91,21 +91,26 @@ def _candidates(
 ) -> tuple[list[list[Sample]], list[str]]:
     """Each prompt's finished candidates, and the files that hold the previews' choices."""
     source, count = store.source, settings.candidates
-    groups = in_runs(store.names(requests, source.start), count)
-    # Calibration, or a run before it, has sampled some in full. They serve unless the user asks for others.
-    any_will_do = settings.steps is None and settings.guided_share is None
-    missing = [number for number, group in enumerate(groups) if not (any_will_do and all(map(store.finished, group)))]
-    requests = [request for number in missing for request in requests[number * count : (number + 1) * count]]
     drafts = SampleStore(store.folder, source, shortcuts.sampler(source.sampler))
+    groups, drafted = (in_runs(own.names(requests, source.start), count) for own in (store, drafts))
+    choices = [choice_name(group, shortcuts.preview) for group in drafted] if shortcuts.preview else []
+
+    def is_drafted(number: int) -> bool:
+        """A group that was sampled in full, before there were shortcuts, serves unless the user asks for drafts."""
+        if settings.names_a_draft or not all(map(store.finished, groups[number])):
+            return True
+        return all(map(store.finished, drafted[number])) or bool(choices and store.has(choices[number]))
+
+    numbers = list(filter(is_drafted, range(len(groups))))
+    requests = [request for number in numbers for request in requests[number * count : (number + 1) * count]]
     if shortcuts.preview:
         previews = Previews(drafts, reward or RewardModel.from_folder(PREVIEW_REWARD))
         sampled = previews.fetch(requests, count, shortcuts.preview, source.start)
-        choices = [choice_name(own, shortcuts.preview) for own in in_runs(drafts.names(requests, source.start), count)]
     else:
-        sampled, choices = in_runs(drafts.fetch(requests, "candidates", source.start), count), []
-    for number, group in zip(missing, sampled, strict=True):
+        sampled = in_runs(drafts.fetch(requests, "candidates", source.start), count)
+    for number, group in zip(numbers, sampled, strict=True):
         groups[number] = group
-    return groups, choices
+    return groups, list(filter(store.has, choices))
 
 
 def _listed(store: SampleStore, prompts: Sequence[Prompt], groups: Sequence[Sequence[Sample]]) -> Groups:

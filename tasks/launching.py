@@ -18,6 +18,7 @@ from anialign.settings import Settings
 from anialign.shares import Share
 from anialign.tasks.delivery import delivering
 from anialign.tasks.devices import LAUNCHED, on_devices, raise_for, stage_command
+from anialign.tasks.pulled import keep_pulled_samples
 
 
 def launch(settings: Settings, arguments: Sequence[str], share: Share | None = None) -> None:
@@ -31,6 +32,9 @@ def launch(settings: Settings, arguments: Sequence[str], share: Share | None = N
     idle = name == "finetune" and not getattr(settings.objectives, item[0])
     with ExitStack() as stack:
         stack.enter_context(exclusive_run())
+        # Under a bare `dvc repro`, whatever leads to new sampling passes through one of these first.
+        if name in ("code", "validate", "reward"):
+            keep_pulled_samples()
         if on_gpu and not idle and settings.compute.launcher and LAUNCHED not in os.environ:
             stack.enter_context(ExitStack() if OWNER in os.environ else delivering())
             return _through_launcher(settings.compute.launcher, stage_command(arguments, share))

@@ -57,7 +57,8 @@ def described(settings: Settings) -> str:
     splits = rows.drop_duplicates(["prompt", "image_digest"])["split"].tolist() if len(rows) else []
     counts, shortcuts = {split: splits.count(split) for split in SPLITS}, source.shortcuts(settings.generate)
     work, tuning = Workload.of(counts, settings, source, shortcuts), source.tuning(settings.finetune, shortcuts)
-    bound = ", or fewer once calibrated" if calibrate.is_due(settings, counts["train"]) else ""
+    calibration = calibrate.most_cost(settings, counts["train"])
+    bound = ", less what calibration finds can be spared" if calibration else ""
     tested = work.test_clips + work.repeats
     # Candidates lie in the store, in the stage's output, and in DVC's cache.
     disk = (3 * (work.candidates + work.held_out) + tested) * costs.clip_bytes(preset, sampler)
@@ -66,6 +67,7 @@ def described(settings: Settings) -> str:
     lines = [
         f"From nothing, with {settings.generator.model} at {sampler.width}×{sampler.height}, {sampler.frames} frames "
         f"(clips in {workspace.SAMPLES}/ are not sampled again):",
+        *([f"  calibration at most {calibration:,} passes, once"] if calibration else []),
         f"  candidates  {work.candidates:,} clips in {work.candidate_passes:,} transformer passes{bound}",
         f"  training    {work.objectives} × ({work.steps:,} steps of {8 * tuning.pairs_per_step} passes, "
         f"and {work.validation_clips} validation clips of {sampler.passes})",

@@ -160,21 +160,21 @@ class SampleStore:
         latents = generator.sample(*self.inputs(batch), known)
         for sample, own, frames in zip(batch, latents, generator.decode(latents), strict=True):
             if not own.isfinite().all():
-                self._note_failure(sample, out)
+                # A black clip takes its place. It counts against a model in evaluation, and is never trained on.
+                self.count_failure(sample)
+                write_text(out / f"{sample.clip}.nan", "")
                 own, frames = own.new_zeros(own.shape), np.zeros_like(frames)
             else:
                 self._sound += 1
             _write_tensors(out / sample.latents, {"latents": own})
             write_video(out / sample.clip, frames, self.sampler.fps)
 
-    def _note_failure(self, sample: Sample, out: Path) -> None:
-        """A black clip takes its place. It counts against a model in evaluation, and is never trained on."""
+    def count_failure(self, sample: Sample) -> None:
         place = f"{self.folder / sample.image}, seed {sample.seed}: {self.source.settings.model} sampled NaN"
         self._failed += 1
         if self._failed > max(self._sound, MOST_FAILURES_AT_FIRST):
             raise UserError(f"{place}, as it mostly does. Check its weights and LoRAs, or lower the guidance.")
         say(f"{place}.")
-        write_text(out / f"{sample.clip}.nan", "")
 
 
 def _write_tensors(path: Path, tensors: dict[str, Any]) -> None:

@@ -39,6 +39,7 @@ def test_the_checkout_holds_the_demos_data_hash_and_settings(tmp_path, shell):
     shell("anialign", "init", tmp_path)
     ours, committed = (YAML(typ="safe").load(folder / "data.dvc") for folder in (tmp_path, CHECKOUT))
     assert ours == committed
+    assert read_settings(CHECKOUT / "params.yaml").generate == Settings().generate
     assert read_settings(CHECKOUT / "params.yaml").evaluate == Settings().changed(DEMO_SETTINGS).evaluate
 
 

@@ -1,7 +1,7 @@
 import pytest
 
 from anialign.errors import UserError
-from anialign.models.calibration import Standing, drafts_for, kept_gap
+from anialign.models.calibration import Standing, drafts_for, kept_gap, with_previews
 from anialign.models.generator.description import Description
 from anialign.models.generator.presets import PRESETS, Shortcuts
 from anialign.models.mining import Scored
@@ -10,7 +10,7 @@ from anialign.settings import GenerateSettings, GeneratorSettings, Settings
 
 
 def groups(*rewards, flow=0.01):
-    return [[Scored(str(number), reward, flow) for number, reward in enumerate(own)] for own in rewards]
+    return [[Scored(f"{g}/{n}", reward, flow) for n, reward in enumerate(own)] for g, own in enumerate(rewards)]
 
 
 @pytest.mark.parametrize(
@@ -32,7 +32,21 @@ def test_a_preview_is_worth_the_final_gap_of_the_pair_that_it_chooses():
     assert kept_gap(finished, finished) == 1
     # 0.4 of the first group's 0.8, and nothing of the second's 0.2, which the preview drops.
     assert kept_gap(groups([0.3, 0.4, 0.1], [0.5, 0.5, 0.5]), finished) == pytest.approx(0.4)
-    assert kept_gap(groups([0.1, 0.5, 0.9], [0.4, 0.2, 0.3]), finished) == pytest.approx(-1)
+
+
+@pytest.mark.parametrize(
+    ("kept", "scoring_seconds", "preview", "least_noise"),
+    [
+        ({4: 0.7, 7: 0.92, 10: 0.97}, 8, 7, 0.65),
+        # 2 candidates are spared 16 passes of a second each, and 2 are scored twice.
+        ({4: 0.7, 7: 0.92, 10: 0.97}, 17, 0, 0.65),
+        ({4: 0.95, 7: 0.6, 10: 0.97}, 8, 10, 0.5),
+        ({4: 0.95, 7: 0.95, 10: 0.6}, 8, 0, 0),
+    ],
+)
+def test_the_earliest_preview_that_stays_right_is_used_if_it_pays(kept, scoring_seconds, preview, least_noise):
+    found = with_previews(Shortcuts(20, 0.5), PRESETS["cogvideox-5b"].sampler, 4, kept, 1, scoring_seconds)
+    assert found == Shortcuts(20, 0.5, preview, least_noise)
 
 
 def test_drafts_are_tried_cheapest_first_and_a_distilled_model_has_none():

@@ -9,9 +9,11 @@ from diffusers import CogVideoXTransformer3DModel
 from anialign import workspace
 from anialign.files import read_json, write_json
 from anialign.flows.preparation import prepare_run
+from anialign.models.generator.presets import Shortcuts
 from anialign.params import read_settings
 from anialign.tasks import calibrate, generate, mine, score
-from anialign.tasks.sampling import chosen_shortcuts
+from anialign.tasks.pulled import keep_pulled_samples
+from anialign.tasks.sampling import CHOSEN, chosen_shortcuts
 from anialign.video import read_frames
 
 
@@ -67,23 +69,43 @@ def test_previews_finish_two_of_each_group_as_they_would_have_been_and_never_aga
     assert (candidates(), passes) == (groups, [])
 
 
-def test_calibration_runs_once_and_its_groups_serve_as_candidates(passes, monkeypatch):
+def test_a_verdict_is_reached_once_and_outlasts_new_ratings_fewer_prompts_and_a_pull(passes, monkeypatch):
     monkeypatch.setattr(calibrate, "GROUPS", 2)
     monkeypatch.setattr(calibrate, "FEWEST_PROMPTS", 4)
     longer = {"generator": {"steps": 6}}
     settings = run([calibrate], **longer)
-    [record] = map(read_json, workspace.SHORTCUTS.glob("calibrations/*"))
-    assert {"candidates_of_12_passes", "candidates_of_6_passes", "gap_kept_by_preview"} <= set(record["evidence"])
-    shortcuts = chosen_shortcuts()
+    assert 0 < len(passes) <= calibrate.most_cost(settings, 4)
+    [record] = workspace.SHORTCUTS.glob("calibrations/*")
+    evidence = set(read_json(record)["evidence"])
+    assert {"candidates_of_12_passes", "candidates_of_6_passes", "gap_kept_by_preview"} <= evidence
 
+    # A colleague's verdict arrives, and the next stage to run keeps it.
+    write_json(record, read_json(record) | {"shortcuts": {"steps": 5}})
+    keep_pulled_samples()
     passes.clear()
-    shutil.rmtree(workspace.SAMPLES / "calibrations")
-    prepare_run(settings)
     retrain_the_reward()
-    run([calibrate], seed=1, **longer)
-    assert (chosen_shortcuts(), passes) == (shortcuts, [])
+    monkeypatch.setattr(calibrate, "FEWEST_PROMPTS", 5)
+    run([calibrate], seed=1, generate={"candidates": 3}, **longer)
+    assert (chosen_shortcuts(), passes) == (Shortcuts(steps=5), [])
 
-    run([generate], **longer)
-    each = round((shortcuts.steps or 6) * (1 + shortcuts.guided_share))
-    # Two of the four groups, and one validation clip.
-    assert 12 < len(passes) <= 2 * 4 * each + 12
+
+def test_groups_that_were_sampled_in_full_still_serve_once_there_are_shortcuts(passes):
+    before = candidates()
+    (workspace.SAMPLES / before[0][0]["clip"]).unlink()
+    write_json(CHOSEN, {"steps": 2, "guided_share": 0.5})
+    run([generate])
+    assert (candidates()[1:], len(passes)) == (before[1:], 4 * 3)
+
+
+def test_a_preview_that_is_nan_is_not_chosen(passes):
+    def overflow(module, _inputs, output):
+        if isinstance(module, CogVideoXTransformer3DModel) and len(output[0]) == 4:
+            output[0][1] = float("nan")
+
+    prompts = workspace.DATASET / "prompts/train.json"
+    write_json(prompts, read_json(prompts)[:2])
+    with torch.nn.modules.module.register_module_forward_hook(overflow):
+        run([calibrate, generate], seed=3, generate={"preview": 2})
+    choices = list(map(read_json, workspace.CANDIDATES.glob("choices/*")))
+    assert any(choices)
+    assert not any(1 in choice for choice in choices)
