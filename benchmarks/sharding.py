@@ -14,14 +14,15 @@ from anialign.workspace import command_environment
 
 
 def main(demo: Path, candidates: int = 4) -> None:
-    """Times the whole `generate` stage from an empty store, the start of each process included."""
+    """Times the whole `generate` stage from an empty store, with no shortcuts. Starting the processes counts."""
     seconds = {}
     for processes in (1, 2):
         with tempfile.TemporaryDirectory() as scratch:
             skipped = shutil.ignore_patterns("samples", "candidates", ".dvc", ".work", "mlruns", "reports*")
             folder = shutil.copytree(demo, Path(scratch, "demo"), ignore=skipped)
-            changes = {"compute": {"processes": processes}, "generate": {"candidates": candidates}}
+            changes = {"compute": {"processes": processes}, "generate": {"candidates": candidates, "shortcuts": False}}
             write_settings(folder / "params.yaml", read_settings(folder / "params.yaml").changed(changes))
+            subprocess.run(["anialign", "stage", "calibrate"], cwd=folder, env=command_environment(), check=True)
             one_thread, start = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}, time.perf_counter()
             subprocess.run(
                 ["anialign", "stage", "generate"],
