@@ -54,7 +54,8 @@ def test_both_sides_of_a_pair_get_the_same_noise_and_timestep(clips):
 
 
 def test_training_comes_to_prefer_the_winners(pairs, clips, tmp_path):
-    history = Training(trainer(steps=40, learning_rate=1e-3), pairs, clips[4:], tmp_path / "c", every(30)).run().history
+    learner = trainer(steps=40, learning_rate=1e-3, beta=300)
+    history = Training(learner, pairs, clips[4:], tmp_path / "c", every(30)).run().history
     assert sum(step["pair_accuracy"] for step in history[-10:]) / 10 > 0.8
     assert history[-1]["drift"] != 1
 
