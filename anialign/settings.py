@@ -136,7 +136,7 @@ class GenerateSettings(Section):
     candidates: int = Field(4, ge=2, le=64)
     """Clips sampled for each training prompt."""
     shortcuts: bool = True
-    """Whether the next three and `finetune.least_noise`, where empty, are calibrated. If not, they save nothing."""
+    """Whether the next three and `finetune.least_noise`, where empty, are calibrated. If not, they are the paper's."""
     steps: int | None = Field(None, ge=1, le=1000)
     """Sampling steps for candidates alone."""
     guided_share: float | None = Field(None, ge=0, le=1)

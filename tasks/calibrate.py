@@ -26,6 +26,8 @@ FEWEST_PROMPTS = 8 * GROUPS
 
 def run(settings: Settings) -> None:
     source, train = Source(settings.generator, settings.compute), read_split_prompts(workspace.DATASET, "train")
+    if train:
+        _warn_of_a_weak_reward()
     with tracked("calibrate", settings), written_whole(workspace.SHORTCUTS) as folder:
         store, calibrated = SampleStore(workspace.SAMPLES, source), None
         if prompts := _waiting(settings, store, train):
@@ -58,6 +60,13 @@ def most_cost(settings: Settings, train_prompts: int) -> int:
     """In passes. 0 where there is no calibration."""
     due = _is_wanted(settings) and train_prompts >= FEWEST_PROMPTS
     return due * GROUPS * settings.generate.candidates * most_passes(Description(settings.generator).sampler)
+
+
+def _warn_of_a_weak_reward() -> None:
+    """The report decides nothing here, so it is no dependency, and a worker may not have it."""
+    if workspace.REWARD_REPORT.exists():
+        for warning in read_json(workspace.REWARD_REPORT)["warnings"]:
+            say(f"Before sampling: {warning}")
 
 
 def _is_wanted(settings: Settings) -> bool:

@@ -7,7 +7,7 @@ from typing import Any
 
 from anialign import workspace
 from anialign.dataset.records import Prompt, read_split_prompts
-from anialign.files import derived_seed, read_json, written_whole
+from anialign.files import derived_seed, written_whole
 from anialign.formats import write_manifest
 from anialign.models.generator.description import lora_digests
 from anialign.models.generator.presets import Shortcuts
@@ -30,7 +30,6 @@ def run(settings: Settings) -> None:
     with tracked("generate", settings, sampler_used(source.sampler)), written_whole(workspace.CANDIDATES) as folder:
         found, empty_because = dict[str, list[Any]](groups=[], held_out=[], reference=[], choices=[]), None
         if train:
-            _warn_of_a_weak_reward()
             if settings.evaluate.render.loras:
                 from anialign.models.generator.loras import check_loras
 
@@ -43,10 +42,8 @@ def run(settings: Settings) -> None:
             say(f"No candidates: {empty_because}.")
         write_manifest(folder, "candidates", {**found, "empty_because": empty_because})
         groups = found["groups"]
-        if len(groups) < len(train):
-            say(
-                f"{len(train) - len(groups)} of {len(train)} groups were dropped, for NaN or for previews with no pair."
-            )
+        if dropped := len(train) - len(groups):
+            say(f"{dropped} of {len(train)} groups were dropped, for NaN or for previews with no pair.")
         log_figures({"groups": len(groups), "candidates": sum(len(group["candidates"]) for group in groups)})
 
 
@@ -124,13 +121,6 @@ def _listed(store: SampleStore, prompts: Sequence[Prompt], groups: Sequence[Sequ
 def _prompts(settings: Settings, own: Share) -> tuple[Sequence[Prompt], Sequence[Prompt]]:
     train, validation = (read_split_prompts(workspace.DATASET, split) for split in ("train", "validation"))
     return own.of(train), own.of(validation[: settings.finetune.validation_prompts] if train else [])
-
-
-def _warn_of_a_weak_reward() -> None:
-    """Not a dependency of the stage: candidates are the same whatever the reward."""
-    if workspace.REWARD_REPORT.exists():
-        for warning in read_json(workspace.REWARD_REPORT)["warnings"]:
-            say(f"Before sampling: {warning}")
 
 
 def _copy_from_store(groups: Groups, choices: Sequence[str], out: Path) -> None:
