@@ -18,7 +18,7 @@ def model_card(source: Description, adapter: Mapping[str, Any], form: str, files
         f"Trained with anialign for {adapter['steps']} steps on {adapter['pairs']} pairs, in round {adapter['round']}.",
         "",
         f"- Base: `{base}`" + "".join(f", with the transformer `{file.name}`" for file in source.files),
-        f"- Tuned at {sampler.width}×{sampler.height}, {sampler.frames} frames, on clips sampled with "
+        f"- Tuned at {sampler.width}×{sampler.height}, {sampler.frames} frames, for sampling with "
         f"{sampler.steps} {sampler.scheduler} steps at guidance {sampler.guidance:g}",
         *(
             f"- {'Merged in' if form == 'merged' else 'Needs the'} LoRA `{Path(lora.file).name}` at strength "
