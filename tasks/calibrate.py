@@ -31,9 +31,9 @@ def run(settings: Settings) -> None:
     with tracked("calibrate", settings), written_whole(workspace.SHORTCUTS) as folder:
         store, calibrated = SampleStore(workspace.SAMPLES, source), None
         if prompts := _waiting(settings, store, train):
-            say(f"Calibrating on {GROUPS} prompts, in at most {most_cost(settings, len(train)):,} passes.")
+            say(f"Calibrating on {GROUPS} prompts, in at most {most_cost(settings, source, len(train)):,} passes.")
             write_json(store.folder / _record_name(settings.generate, store), _calibration(settings, store, prompts))
-        if train and _is_wanted(settings) and store.has(name := _record_name(settings.generate, store)):
+        if train and _is_wanted(settings, source) and store.has(name := _record_name(settings.generate, store)):
             write_json(folder / name, record := read_json(store.folder / name))
             log_figures(record["evidence"])
             calibrated = Shortcuts(**record["shortcuts"])
@@ -56,10 +56,10 @@ def share(settings: Settings, own: Share) -> None:
         store.fetch(requests_for(own.of(prompts), settings.seed, settings.generate.candidates), "calibration")
 
 
-def most_cost(settings: Settings, train_prompts: int) -> int:
+def most_cost(settings: Settings, source: Description, train_prompts: int) -> int:
     """In passes. 0 where there is no calibration."""
-    due = _is_wanted(settings) and train_prompts >= FEWEST_PROMPTS
-    return due * GROUPS * settings.generate.candidates * most_passes(Description(settings.generator).sampler)
+    due = _is_wanted(settings, source) and train_prompts >= FEWEST_PROMPTS
+    return due * GROUPS * settings.generate.candidates * most_passes(source.sampler)
 
 
 def _warn_of_a_weak_reward() -> None:
@@ -69,13 +69,13 @@ def _warn_of_a_weak_reward() -> None:
             say(f"Before sampling: {warning}")
 
 
-def _is_wanted(settings: Settings) -> bool:
-    return settings.generate.shortcuts and not Description(settings.generator).measured_shortcuts
+def _is_wanted(settings: Settings, source: Description) -> bool:
+    return settings.generate.shortcuts and not source.measured_shortcuts
 
 
 def _waiting(settings: Settings, store: SampleStore, train: Sequence[Prompt]) -> Sequence[Prompt]:
     """The prompts to calibrate on, from all through the table, where neighbours are often alike."""
-    due = most_cost(settings, len(train)) and not store.has(_record_name(settings.generate, store))
+    due = most_cost(settings, store.source, len(train)) and not store.has(_record_name(settings.generate, store))
     return train[:: len(train) // GROUPS][:GROUPS] if due else []
 
 

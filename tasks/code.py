@@ -41,6 +41,7 @@ def code_hashes(settings: Settings) -> str:
     hashes = {stage: digest([_read(name)[0] for name in imported_by(names)]) for stage, names in roots.items()}
     hashes["truth"] = _truth_hash(truth) if truth else ""
     source = Description(settings.generator)
+    # Refuses a preview past the last step now, before any stage has run.
     source.shortcuts(settings.generate)
     start = adapter_loras(Path(settings.generator.start_adapter)) if settings.generator.start_adapter else ()
     # A model on the hub is not downloaded before a stage needs it.

@@ -57,7 +57,7 @@ def described(settings: Settings) -> str:
     splits = rows.drop_duplicates(["prompt", "image_digest"])["split"].tolist() if len(rows) else []
     counts, shortcuts = {split: splits.count(split) for split in SPLITS}, source.shortcuts(settings.generate)
     work, tuning = Workload.of(counts, settings, source, shortcuts), source.tuning(settings.finetune, shortcuts)
-    calibration = calibrate.most_cost(settings, counts["train"])
+    calibration = calibrate.most_cost(settings, source, counts["train"])
     bound = ", less what calibration finds can be spared" if calibration else ""
     tested = work.test_clips + work.repeats
     # Candidates lie in the store, in the stage's output, and in DVC's cache.

@@ -29,6 +29,7 @@ def palette(image: np.ndarray) -> np.ndarray:
     directions = np.indices((3, 3, 3)).reshape(3, -1).T[:13] - 1.0
     directions /= np.linalg.norm(directions, axis=1, keepdims=True)
     colours = lab(cv2.resize(image, (48, 48), interpolation=cv2.INTER_AREA)).reshape(-1, 3)
+    # Sorted first only for speed: NumPy partitions once for each quantile.
     return np.quantile(np.sort(directions @ colours.T), np.linspace(0.02, 0.98, 25), axis=1).ravel().astype(np.float32)
 
 

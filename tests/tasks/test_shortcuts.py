@@ -9,6 +9,7 @@ from diffusers import CogVideoXTransformer3DModel
 from anialign import workspace
 from anialign.files import read_json, write_json
 from anialign.flows.preparation import prepare_run
+from anialign.models.generator.description import Description
 from anialign.models.generator.presets import Shortcuts
 from anialign.params import read_settings
 from anialign.tasks import calibrate, generate, mine, score
@@ -74,7 +75,7 @@ def test_a_verdict_is_reached_once_and_outlasts_new_ratings_fewer_prompts_and_a_
     monkeypatch.setattr(calibrate, "FEWEST_PROMPTS", 4)
     longer = {"generator": {"steps": 6}}
     settings = run([calibrate], **longer)
-    assert 0 < len(passes) <= calibrate.most_cost(settings, 4)
+    assert 0 < len(passes) <= calibrate.most_cost(settings, Description(settings.generator), 4)
     [record] = workspace.SHORTCUTS.glob("calibrations/*")
     evidence = set(read_json(record)["evidence"])
     assert {"candidates_of_12_passes", "candidates_of_6_passes", "gap_kept_by_preview"} <= evidence
