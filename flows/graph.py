@@ -11,9 +11,7 @@ import networkx
 from dvc.exceptions import DvcException
 from dvc.repo import Repo
 
-from anialign import workspace
 from anialign.errors import UserError
-from anialign.locking import data_lock
 
 # DVC prints advice on git to standard output, which is for results.
 logging.getLogger("dvc").setLevel(logging.WARNING)
@@ -75,13 +73,6 @@ def out_of_date(stages: list[Stage]) -> dict[str, str]:
         elif earlier := [name for name in reasons if name in stage.needs]:
             reasons[stage.name] = f"if {earlier[-1]} gives a new result"
     return reasons
-
-
-def record_data_version() -> None:
-    """`dvc repro -s` would leave data.dvc stale."""
-    with data_lock(), repository() as repo:
-        if not workspace.DATA_VERSION.exists() or repo.status(str(workspace.DATA_VERSION)):
-            repo.add(str(workspace.DATA), relink=False)
 
 
 def _reason(changes: list[object]) -> str:

@@ -11,16 +11,15 @@ from prefect.settings import get_current_settings
 from prefect.states import Completed, State
 
 from anialign import workspace
-from anialign.files import read_json
 from anialign.flows.dispatch import end_abandoned_runs, run_on_workers
 from anialign.flows.graph import Stage, out_of_date, stages_up_to
+from anialign.flows.outcome import outcome
 from anialign.flows.preparation import prepare_run
 from anialign.flows.running import run_here
 from anialign.locking import exclusive_run
 from anialign.params import read_settings
 from anialign.processes import stopped_if_killed
 from anialign.progress import say
-from anialign.report.summary import summary
 from anialign.settings import Compute, Settings
 from anialign.tasks.delivery import close_abandoned, delivering
 
@@ -63,7 +62,7 @@ def pipeline(settings: Settings, up_to: str | None = None, on_workers: bool = Tr
             finished[stage.name] = reproduce_stage(stage, workers, wait_for=earlier, return_state=True)
             finished[stage.name].result()
         if "evaluate" in finished:
-            create_markdown_artifact(f"```\n{summary(read_json(workspace.EVALUATION))}\n```", "evaluation")
+            create_markdown_artifact(f"```\n{outcome(registered='register' in finished)}\n```", "evaluation")
 
 
 @task(cache_policy=NO_CACHE)

@@ -7,22 +7,17 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from dvc.repo import Repo
-
 from anialign import workspace
 from anialign.environment import apply_defaults
 from anialign.errors import UserError
 from anialign.files import write_text
-from anialign.flows.graph import record_data_version, repository
+from anialign.flows.data_version import record_data_version
+from anialign.flows.layout import lay_out_workspace, link_watched_files
 from anialign.params import write_settings
 from anialign.processes import is_dvc
 from anialign.settings import Settings
 from anialign.tasks.code import code_hashes
 from anialign.tasks.pulled import keep_pulled_samples
-
-GIT_IGNORES = "/.work/\n/artifacts/\n/code.yaml\n/data\n/mlflow.db*\n/mlruns/\n/ratings.db\n/reports/\n/samples/\n"
-# The last line that matches wins, so __pycache__ comes after the exception.
-DVC_IGNORES = "/.venv\n/mlruns\n/samples\n/.work/*\n!/.work/source\n.partial-*\n__pycache__\n"
 
 
 def create_workspace(settings: Settings) -> None:
@@ -33,23 +28,6 @@ def create_workspace(settings: Settings) -> None:
     prepare_run(settings)
 
 
-def lay_out_workspace() -> None:
-    if not workspace.GRAPH.exists():
-        shutil.copyfile(workspace.PACKAGE / "pipeline.yaml", workspace.GRAPH)
-    for name, text in ((".gitignore", GIT_IGNORES), (".dvcignore", DVC_IGNORES)):
-        if not Path(name).exists():
-            write_text(Path(name), text)
-    if not Path(".dvc").exists():
-        Repo.init(no_scm=not Path(".git").exists()).close()
-        with repository() as repo, repo.config.edit() as config:
-            config["core"].update(analytics=False, check_update=False)
-
-
-def refuse_foreign_project() -> None:
-    if workspace.GRAPH.exists() and not workspace.is_workspace():
-        raise UserError(f"{workspace.GRAPH.resolve()} belongs to another project. Choose another folder.")
-
-
 def prepare_run(settings: Settings) -> None:
     """Writes the settings, and brings up to date what DVC compares the last run with."""
     workspace.tracking_uri()
@@ -58,7 +36,7 @@ def prepare_run(settings: Settings) -> None:
         raise UserError(f"There is no {workspace.DATA}/. Fetch it with `dvc pull`, or start afresh: `anialign init .`.")
     write_settings(workspace.PARAMS, settings)
     write_text(workspace.CODE_HASHES, hashes)
-    _link_source()
+    link_watched_files(settings)
     _remove_partial_files()
     _remove_dead_dvc_lock()
     keep_pulled_samples()
@@ -101,17 +79,6 @@ def _remove_dead_dvc_lock() -> None:
     lock = Path(".dvc/tmp/rwlock")
     if lock.exists() and not any(is_dvc(int(pid)) for pid in re.findall(r'"pid": (\d+)', lock.read_text())):
         lock.unlink()
-
-
-def _link_source() -> None:
-    """DVC watches the installed code through these links. It does not look under a link within a link."""
-    for name in ("anialign", "models", "tasks"):
-        link = workspace.WORK / "source" / name
-        target = (workspace.PACKAGE if name == "anialign" else workspace.PACKAGE / name).resolve()
-        if not link.is_symlink() or link.readlink() != target:
-            link.parent.mkdir(parents=True, exist_ok=True)
-            link.unlink(missing_ok=True)
-            link.symlink_to(target, target_is_directory=True)
 
 
 def configure_prefect() -> None:

@@ -9,7 +9,8 @@ from dvc.exceptions import DvcException
 from anialign import workspace
 from anialign.errors import UserError
 from anialign.flows.graph import repository
-from anialign.flows.preparation import lay_out_workspace, prepare_run
+from anialign.flows.layout import lay_out_workspace
+from anialign.flows.preparation import prepare_run
 from anialign.params import read_settings
 from anialign.progress import say
 from anialign.registry import Registered

@@ -13,7 +13,7 @@ from anialign import workspace
 from anialign.errors import UserError
 from anialign.files import write_text, written_whole
 from anialign.flows.graph import repository
-from anialign.flows.preparation import lay_out_workspace
+from anialign.flows.layout import lay_out_workspace
 from anialign.params import read_settings
 from anialign.processes import meanwhile
 from anialign.tasks.code import code_hashes

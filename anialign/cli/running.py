@@ -10,7 +10,6 @@ from anialign.cli.workspaces import Assignments, SettingsFile, settings_for
 from anialign.errors import UserError
 from anialign.files import read_json
 from anialign.progress import say
-from anialign.registry import ALIAS, GENERATOR_NAME
 
 if TYPE_CHECKING:
     from anialign.settings import Settings
@@ -27,9 +26,9 @@ def run(
 ) -> None:
     """In a workspace: run the pipeline, skipping what is finished."""
     from anialign.flows.graph import stages_up_to
+    from anialign.flows.outcome import outcome
     from anialign.flows.rounds import next_round
     from anialign.locking import exclusive_run
-    from anialign.report.summary import summary
 
     workspace.require_workspace()
     if sum(map(bool, (target, pilot, rounds > 1))) > 1:
@@ -44,9 +43,7 @@ def run(
         while rounds > 1 and (following := next_round(settings, rounds)):
             _run_flow(settings := following, target, on_workers)
     if target is None or any(each.name == "evaluate" for each in stages_up_to(target)):
-        print(summary(evaluation := read_json(workspace.EVALUATION)))
-        if not target and evaluation["promoted"] and not read_json(workspace.REGISTRATION)[GENERATOR_NAME][ALIAS]:
-            print("The registry has not made it the champion, though. `anialign promote` says why.")
+        print(outcome(registered=target in (None, "register")))
         print(f"Report: {workspace.REPORT_PAGE.resolve()}")
     return None
 

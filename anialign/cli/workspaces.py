@@ -90,7 +90,7 @@ def checked_tables(given: dict[str, Path | None], settings: "Settings") -> dict[
 
 def add_to_workspace(tables: dict[str, "Table"], settings: "Settings") -> None:
     from anialign.dataset.importing import add_tables
-    from anialign.flows.graph import record_data_version
+    from anialign.flows.data_version import record_data_version
     from anialign.locking import exclusive_run
 
     with exclusive_run():
@@ -118,7 +118,7 @@ def settings_for(
 
 
 def _enter(folder: Path) -> Path:
-    from anialign.flows.preparation import refuse_foreign_project
+    from anialign.flows.layout import refuse_foreign_project
 
     try:
         folder.mkdir(parents=True, exist_ok=True)
