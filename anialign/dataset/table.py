@@ -14,6 +14,7 @@ import pandas as pd
 from anialign import workspace
 from anialign.dataset.label_studio import plain_answer, plain_path
 from anialign.dataset.readers import READERS, Grid, read_grid, read_text
+from anialign.dataset.spelling import existing_spelling
 from anialign.dimensions import DIMENSIONS
 from anialign.errors import UserError
 from anialign.files import write_text
@@ -52,6 +53,8 @@ class Table:
     others: pd.DataFrame = field(default_factory=pd.DataFrame)
     """The columns that mean nothing to us."""
     problems: list[Problem] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    """What the user should know of how the file was read, such as the columns that are left out."""
 
     @classmethod
     def of(cls, path: Path, records: Sequence[Mapping[str, str]], unit: str = "line") -> "Table":
@@ -61,14 +64,24 @@ class Table:
         return cls(path, rows, 1, names, unit, others=rows[[]])
 
     def locate(self, cell: str) -> Path:
-        """Paths may have been written on Windows."""
-        return Path(os.path.normpath(os.path.join(self.media or self.path.parent, cell.replace("\\", "/"))))  # noqa: PTH118
+        """Return the file that a cell names. The cell may have been written on Windows, and the file on macOS."""
+        path = os.path.join(self.media or self.path.parent, cell.replace("\\", "/"))  # noqa: PTH118
+        return existing_spelling(Path(os.path.normpath(path)))
 
     def complain(self, line: int, cause: str) -> None:
         self.problems.append(Problem(str(self.path), int(line), cause, self.unit))
 
 
+def say_notes(*tables: Table | None) -> None:
+    """Print each table's notes on standard error. A note is said once, however often this is called."""
+    for table in filter(None, tables):
+        while table.notes:
+            say(table.notes.pop(0))
+
+
 def refuse_problems(*tables: Table | None) -> None:
+    """Say the tables' notes, which may explain their problems, and raise if there are any problems."""
+    say_notes(*tables)
     problems = sorted(problem for table in tables if table for problem in table.problems)
     if problems:
         more = len(problems) - MOST_PROBLEMS_SHOWN
@@ -168,7 +181,7 @@ def _read_as_label_studio(table: Table) -> None:
             rows[column] = rows[column].map(plain).astype(object)
     waiting = (rows[["rater", *DIMENSIONS]] == "").all(axis=1)
     if waiting.any() and not waiting.all():
-        say(f"{table.path}: {waiting.sum()} tasks have no annotation, and are left out.")
+        table.notes.append(f"{table.path}: {waiting.sum()} tasks have no annotation, and are left out.")
         table.rows = rows[~waiting].copy()
 
 

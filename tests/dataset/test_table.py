@@ -1,5 +1,6 @@
 import csv
 import io
+from unicodedata import normalize
 
 import pytest
 from hypothesis import given
@@ -79,3 +80,14 @@ def test_any_prompts_survive_any_delimiter(tmp_path_factory, prompts, delimiter)
     csv.writer(text, delimiter=delimiter).writerows([("clip", "prompt"), *(("a.mp4", each) for each in prompts)])
     table = read(tmp_path_factory.mktemp("table"), text.getvalue())
     assert table.rows["prompt"].tolist() == [prompt.strip() for prompt in prompts]
+
+
+@pytest.mark.parametrize("folder_form", ["NFC", "NFD"])
+@pytest.mark.parametrize("table_form", ["NFC", "NFD"])
+def test_a_name_finds_its_file_in_either_normal_form(tmp_path, folder_form, table_form):
+    clip = tmp_path / normalize(folder_form, "ガール") / (normalize("NFD", "だんす") + normalize("NFC", "パン.mp4"))
+    clip.parent.mkdir()
+    clip.write_text("the clip")
+    table = read(tmp_path, normalize(table_form, "clip\nガール/だんすパン.mp4\nガール/たんすパン.mp4\n"))
+    there, missing = map(table.locate, table.rows["clip"])
+    assert (there.read_text(), missing.exists()) == ("the clip", False)
