@@ -143,8 +143,8 @@ def test_what_is_no_usable_clip_is_refused_with_its_cause(tmp_path, write, cause
 
 def test_a_file_that_hangs_the_decoder_is_named(tmp_path, monkeypatch):
     playlist(tmp_path / "clip.mp4")
-    monkeypatch.setattr("anialign.video.CONTAINERS", "concat,mov")
-    monkeypatch.setattr("anialign.video.PATIENCE_SECONDS", 0.5)
+    monkeypatch.setattr("anialign.video.reading.CONTAINERS", "concat,mov")
+    monkeypatch.setattr("anialign.video.reading.PATIENCE_SECONDS", 0.5)
     with pytest.raises(BadMedia, match=r"clip\.mp4: the decoder hangs"):
         Video(tmp_path / "clip.mp4")
 

@@ -11,7 +11,7 @@ from anialign.dataset.duplicates import clip_signature, image_signature
 from anialign.dataset.table import Table
 from anialign.errors import BadMedia
 from anialign.images import read_image
-from anialign.video import Video
+from anialign.video import Video, clip_digest
 
 AT_A_TIME = 16
 
@@ -40,7 +40,7 @@ def signature(path: Path, content: str, is_image: bool) -> np.ndarray:
 
 def _inspect(path: Path, is_image: bool) -> tuple[str, str]:
     try:
-        content = remembered_digest(path)
+        content = remembered_digest(path) if is_image else clip_digest(path)
         signature(path, content, is_image)
     except BadMedia as error:
         return "", str(error)

@@ -23,8 +23,7 @@ from anialign.models.reward.patches import Patches
 from anialign.models.reward.phrases import PHRASES
 from anialign.models.reward.presets import Backbones
 from anialign.models.reward.steadiness import trace_steadiness
-from anialign.video import Reel, Video
-from anialign.workspace import PACKAGE
+from anialign.video import READER_DIGEST, Reel, Video
 
 # The modules that decide what a cache entry holds.
 SOURCES = (
@@ -81,8 +80,7 @@ class Observer:
     @cached_property
     def _key(self) -> str:
         code = [file_digest(Path(__file__).with_stem(name)) for name in SOURCES]
-        code += [file_digest(PACKAGE / name) for name in ("images.py", "video.py")]
-        return digest(code, asdict(self.backbones), self.weight_digests)
+        return digest(code, READER_DIGEST, asdict(self.backbones), self.weight_digests)
 
     @cached_property
     def _cast_key(self) -> list[list[str]]:

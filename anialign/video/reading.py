@@ -1,21 +1,20 @@
-"""Reading clips with decord, and writing them with PyAV."""
+"""Reading clips with decord."""
 
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass
-from fractions import Fraction
 from functools import partial
 from pathlib import Path
 from threading import Thread
 from typing import Any
 
 import av
-import cv2
 import numpy as np
 
 from anialign.errors import BadMedia
-from anialign.files import written_whole
+from anialign.images import read_image
+from anialign.video.frame_folders import frame_rate, numbered_frames
 
 SUFFIXES = (".avi", ".gif", ".m4v", ".mkv", ".mov", ".mp4", ".webm")
 CONTAINERS = "mov,matroska,avi,gif,apng,mpegts,mpeg,flv,asf,ogg,mxf,ivf,png_pipe,jpeg_pipe,webp_pipe,mp3,wav,aac"
@@ -49,6 +48,10 @@ class Video:
 
     def __init__(self, path: Path, most_seconds: float | None = MOST_SECONDS) -> None:
         self.path = path
+        if path.is_dir():
+            self._files = numbered_frames(path)
+            self.fps, (self.height, self.width) = frame_rate(path), read_image(self._files[0]).shape[:2]
+            return
         if not path.is_file():
             raise BadMedia(f"{path}: {'not a regular file' if path.exists() else 'no such file'}.")
         if not path.stat().st_size:
@@ -68,11 +71,14 @@ class Video:
         self.height, self.width = next(self.frames([0])).shape[:2]
 
     def __len__(self) -> int:
-        return len(self._reader)
+        return len(self._files if self.path.is_dir() else self._reader)
 
     def frames(self, indices: Iterable[int] | None = None) -> Iterator[np.ndarray]:
         """RGB, uint8 [height, width, 3]."""
         for index in range(len(self)) if indices is None else indices:
+            if self.path.is_dir():
+                yield read_image(self._files[index])
+                continue
             try:
                 frame = self._in_time(partial(self._reader.__getitem__, int(index)))
             except (StopIteration, *DECODER_ERRORS) as error:
@@ -143,26 +149,3 @@ class Reel:
 def read_frames(path: Path) -> np.ndarray:
     """A whole clip, for those known to be short."""
     return np.stack(list(Video(path).frames()))
-
-
-def write_video(path: Path, frames: Iterable[np.ndarray], fps: float, crf: int = 12, preset: str = "medium") -> None:
-    """H.264 that browsers play, close to lossless. The same frames give the same bytes on any processor."""
-    options = {"crf": str(crf), "preset": preset, "x264-params": "cpu-independent=1:threads=1:colormatrix=smpte170m"}
-    with written_whole(path) as aside, av.open(aside, "w", "mp4", {"fflags": "+bitexact"}) as container:
-        stream = container.add_stream("libx264", Fraction(fps).limit_denominator(1001), options)
-        for number, whole in enumerate(frames):
-            # This format has no odd sizes.
-            frame = whole[: len(whole) // 2 * 2, : whole.shape[1] // 2 * 2]
-            if not number:
-                stream.height, stream.width, stream.pix_fmt = *frame.shape[:2], "yuv420p"
-            container.mux(stream.encode(av.VideoFrame.from_ndarray(_yuv420(frame), format="yuv420p")))
-        container.mux(stream.encode())
-
-
-def _yuv420(frame: np.ndarray) -> np.ndarray:
-    """OpenCV converts in integers; FFmpeg's own conversion rounds differently from one processor to the next."""
-    planes = cv2.cvtColor(frame, cv2.COLOR_RGB2YUV_I420)
-    # OpenCV takes each 2x2 block's colour from one pixel, which would shift the colours off the lines.
-    averaged = cv2.resize(frame, None, fx=0.5, fy=0.5, interpolation=cv2.INTER_AREA).repeat(2, 0).repeat(2, 1)
-    planes[len(frame) :] = cv2.cvtColor(averaged, cv2.COLOR_RGB2YUV_I420)[len(frame) :]
-    return planes

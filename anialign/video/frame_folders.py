@@ -1,0 +1,70 @@
+"""A folder of numbered pictures as one clip."""
+
+import re
+from collections import defaultdict
+from fractions import Fraction
+from itertools import pairwise
+from pathlib import Path
+
+from anialign.cache import remembered_digest
+from anialign.errors import BadMedia
+from anialign.files import digest
+from anialign.images import IMAGE_SUFFIXES
+
+RATE_FILE = "fps.txt"
+# This is the rate of Wan 2.1 and of Wan2.2 A14B.
+DEFAULT_FPS = 16
+LAST_NUMBER = re.compile(r"(.*?)(\d+)(\D*)")
+
+
+def clip_files(path: Path) -> list[Path]:
+    """Return the files of a clip: a folder's frames in playing order and its `fps.txt`, or the file itself."""
+    return [*numbered_frames(path), *path.glob(RATE_FILE)] if path.is_dir() else [path]
+
+
+def clip_digest(path: Path) -> str:
+    """Name a clip by its content, whether it is a file or a folder of frames."""
+    return digest(list(map(remembered_digest, clip_files(path)))) if path.is_dir() else remembered_digest(path)
+
+
+def numbered_runs(folder: Path) -> list[list[tuple[int, Path]]]:
+    """Return each set of two or more pictures whose names differ only in their last number, sorted by that number."""
+    runs = defaultdict(list)
+    for path in folder.glob("[!.]*"):
+        if path.suffix.lower() in IMAGE_SUFFIXES and (parts := LAST_NUMBER.fullmatch(path.stem)):
+            runs[parts[1], parts[3], path.suffix.lower()].append((int(parts[2]), path))
+    return [sorted(run) for _, run in sorted(runs.items()) if len(run) > 1]
+
+
+def numbered_frames(folder: Path) -> list[Path]:
+    """Return a folder's frames in playing order."""
+    runs = numbered_runs(folder)
+    if not runs:
+        raise BadMedia(f"{folder}: it is a folder with no numbered frames, such as 0001.png and 0002.png. Name a clip.")
+    if len(runs) > 1:
+        raise BadMedia(
+            f"{folder}: {runs[0][0][1].name} and {runs[1][0][1].name} start two runs of frames. "
+            "Give each run a folder of its own."
+        )
+    for (number, path), (next_number, next_path) in pairwise(runs[0]):
+        # A gap may be a held drawing, a lost frame or a way of numbering, and each would play differently.
+        if next_number != number + 1:
+            raise BadMedia(
+                f"{folder}: {path.name} is followed by {next_path.name}, and not by frame {number + 1}. "
+                "Put the missing frames back, or number the frames one by one."
+            )
+    return [path for _, path in runs[0]]
+
+
+def frame_rate(folder: Path) -> float:
+    """Return the rate that the folder's `fps.txt` states, or the default."""
+    file = folder / RATE_FILE
+    if not file.exists():
+        return DEFAULT_FPS
+    try:
+        fps = float(Fraction(file.read_text("utf-8-sig")))
+    except (ValueError, ZeroDivisionError):
+        fps = 0
+    if not 0 < fps <= 1000:
+        raise BadMedia(f"{file}: it holds no frame rate. Write only a number in it, such as 24 or 24000/1001.")
+    return fps
