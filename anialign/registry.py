@@ -1,12 +1,16 @@
 """MLflow's model registry: its versions, their files, and which of them is the champion."""
 
 import os
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from anialign.errors import UserError
 
 REWARD_NAME, GENERATOR_NAME, ALIAS = "anime-reward", "anime-generator", "champion"
+BY_HAND, ROLLED_BACK, SET_ASIDE = "by_hand", "rolled back", "set aside"
+# A tag of the registered model. An alias that is found anywhere else has been moved by hand, in MLflow.
+LEFT_ON = "champion_left_on"
 
 
 def is_uri(reference: object) -> bool:
@@ -35,47 +39,113 @@ class Registered:
 
     def champion(self) -> Any:
         """None if there is none."""
-        return next((each for each in self.versions() if ALIAS in each.aliases), None)
+        models = self.client.search_registered_models(f"name = '{self.name}'")
+        number = models and self.client.get_registered_model(self.name).aliases.get(ALIAS)
+        return self.client.get_model_version(self.name, str(number)) if number else None
 
     def tag(self, number: str, **tags: str) -> None:
         for name, value in tags.items():
             self.client.set_model_version_tag(self.name, number, name, value)
 
-    def judge(self, number: str, passed: bool) -> bool:
-        """Applies the gate's verdict, and returns whether the version is now the champion."""
-        version = self.version(number)
-        if "by_hand" not in version.tags:
-            if passed:
+    def judge(self, number: str, objections: Sequence[str], may_depose: bool = True) -> str | None:
+        """Record the gate's verdict and act on it. Return why the version is not the champion, or None if it is.
+
+        With `may_depose`, a champion that fails hands the alias back to the one before it.
+        """
+        self._notice_moves_by_hand()
+        version, champion = self.version(number), self.champion()
+        why = "; ".join(objections) or None
+        if ALIAS not in version.aliases:
+            if not (why := why or self._obstacle(version, champion)):
                 self._crown(number)
-            elif ALIAS in version.aliases:
-                self._depose(version)
-        return ALIAS in self.version(number).aliases
+        elif objections and may_depose and BY_HAND not in version.tags:
+            self._move_alias(self._predecessor(version, simulated_too=is_simulated(version)))
+        else:
+            why = None
+        self.tag(number, gate="failed: " + "; ".join(objections) if objections else "passed")
+        return why
 
     def approve(self, number: str) -> None:
-        self._crown(str(self.version(number).version))
-        self.tag(number, by_hand="approved")
+        self._notice_moves_by_hand()
+        self.version(number)
+        self._record_choice(number, _number(self.champion()))
+        self._move_alias(number)
 
     def roll_back(self) -> None:
+        self._notice_moves_by_hand()
         if not (champion := self.champion()):
             raise UserError(f"{self.name} has no {ALIAS} to roll back.")
-        self.tag(str(champion.version), by_hand="rolled back")
-        self._depose(champion)
+        self.tag(_number(champion), by_hand=ROLLED_BACK)
+        if before := self._predecessor(champion, simulated_too=True):
+            self.tag(before, by_hand="restored")
+        self._move_alias(before)
+
+    def _obstacle(self, version: Any, champion: Any) -> str | None:
+        """Return what keeps the alias from a version that has passed the gate."""
+        if version.tags.get(BY_HAND) in (ROLLED_BACK, SET_ASIDE):
+            return f"it was {version.tags[BY_HAND]} by hand"
+        # Nobody can have decided against a version that the gate now sees for the first time.
+        if champion and BY_HAND in champion.tags and "gate" in version.tags:
+            return f"version {champion.version} was chosen by hand"
+        if is_simulated(version):
+            rated = (each for each in self.versions() if each.tags.get("ratings") == "people")
+            if (real := champion or next(rated, None)) and not is_simulated(real):
+                return f"its ratings are simulated, and those of version {real.version} are not"
+        return None
+
+    def _notice_moves_by_hand(self) -> None:
+        versions, now = {_number(each): each for each in self.versions()}, _number(self.champion())
+        if not versions:
+            return
+        # Without the tag, the alias counts as ours unless it is on a version that no gate has passed.
+        ours = not now or versions[now].tags.get("gate") == "passed" or BY_HAND in versions[now].tags
+        left_on = self.client.get_registered_model(self.name).tags.get(LEFT_ON, now if ours else "")
+        if left_on != now:
+            before = left_on if left_on in versions else ""
+            if now:
+                self._record_choice(now, before)
+            elif before:
+                self.tag(before, by_hand=ROLLED_BACK)
+        self.client.set_registered_model_tag(self.name, LEFT_ON, now)
+
+    def _record_choice(self, chosen: str, before: str) -> None:
+        self.tag(chosen, by_hand="approved")
+        if before and before != chosen:
+            self.tag(chosen, replaced=before)
+            self.tag(before, by_hand=SET_ASIDE)
 
     def _crown(self, number: str) -> None:
-        if (before := self.champion()) and str(before.version) != number:
-            self.tag(number, replaced=str(before.version))
-        self.client.set_registered_model_alias(self.name, ALIAS, number)
+        if before := self.champion():
+            self.tag(number, replaced=_number(before))
+        self._move_alias(number)
 
-    def _depose(self, champion: Any) -> None:
-        """The alias goes back along the line of champions, past any that has been rolled back or deleted."""
-        versions = {str(each.version): each for each in self.versions() if each.version != champion.version}
+    def _predecessor(self, champion: Any, simulated_too: bool) -> str:
+        """Return the champion before this one, past any that has been rolled back. Empty if there is none."""
+        versions = {_number(each): each for each in self.versions() if each.version != champion.version}
         before = versions.pop(champion.tags.get("replaced"), None)
-        while before and before.tags.get("by_hand") == "rolled back":
+        while before and (before.tags.get(BY_HAND) == ROLLED_BACK or (is_simulated(before) and not simulated_too)):
             before = versions.pop(before.tags.get("replaced"), None)
-        if before:
-            self.client.set_registered_model_alias(self.name, ALIAS, str(before.version))
+        return _number(before)
+
+    def _move_alias(self, number: str) -> None:
+        """An empty `number` leaves no champion."""
+        if (before := self.champion()) and " is promoted:" in (before.description or ""):
+            # Release 0.1 wrote the alias into the description, where it would now be untrue.
+            reworded = before.description.replace(" is promoted:", " passes the gate:")
+            self.client.update_model_version(self.name, _number(before), reworded)
+        if number:
+            self.client.set_registered_model_alias(self.name, ALIAS, number)
         else:
             self.client.delete_registered_model_alias(self.name, ALIAS)
+        self.client.set_registered_model_tag(self.name, LEFT_ON, number)
+
+
+def _number(version: Any) -> str:
+    return str(version.version) if version else ""
+
+
+def is_simulated(version: Any) -> bool:
+    return version.tags.get("ratings") == "simulated"
 
 
 def _require_registry(wanted: str) -> None:

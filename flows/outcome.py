@@ -1,14 +1,37 @@
 """How a finished run stands, in words, for the terminal and for Prefect."""
 
 from anialign import workspace
+from anialign.errors import RunError
 from anialign.files import read_json
-from anialign.registry import ALIAS, GENERATOR_NAME
+from anialign.registry import ALIAS, GENERATOR_NAME, Registered
 from anialign.report.summary import summary
+from anialign.tasks.delivery import reaching_mlflow
 
 
-def outcome(registered: bool) -> str:
-    """Return the evaluation's summary. `registered` says whether the run went on to the `register` stage."""
+def outcome(registered: bool, for_the_record: bool = False) -> str:
+    """Return the evaluation's summary. `registered` says whether the run went on to the `register` stage.
+
+    A text `for_the_record` is read later, when the champion may be another, so it speaks of the past.
+    """
     evaluation = read_json(workspace.EVALUATION)
-    if registered and evaluation["promoted"] and not read_json(workspace.REGISTRATION)[GENERATOR_NAME][ALIAS]:
-        return f"{summary(evaluation)}\nThe registry has not made it the champion, though. `anialign promote` says why."
-    return summary(evaluation)
+    if not (registered and evaluation["promoted"]):
+        return summary(evaluation)
+    try:
+        number, champion = registered_versions()
+    except RunError as error:
+        return f"{summary(evaluation)}\nThe {ALIAS} is unknown. {error}"
+    holder = f"version {champion}" if champion else "no version"
+    if for_the_record:
+        standing = f"It is version {number} of {GENERATOR_NAME}. When this run ended, {holder} was the {ALIAS}."
+    elif number == champion:
+        standing = f"GAPO is promoted: version {number} of {GENERATOR_NAME} is the {ALIAS}."
+    else:
+        standing = f"It is version {number} of {GENERATOR_NAME}, but {holder} is the {ALIAS}. See `anialign promote`."
+    return f"{summary(evaluation)}\n{standing}"
+
+
+def registered_versions() -> tuple[int, int | None]:
+    """Return the version of the workspace's adapter and that of the champion, which can change between runs."""
+    with reaching_mlflow():
+        champion = Registered(GENERATOR_NAME).champion()
+    return read_json(workspace.REGISTRATION)[GENERATOR_NAME]["version"], champion and int(champion.version)

@@ -7,7 +7,7 @@ from anialign.errors import UserError
 from anialign.files import write_json, written_whole
 from anialign.formats import read_manifest
 from anialign.models.generator.description import adapter_content
-from anialign.registry import GENERATOR_NAME, Registered, registered_folder
+from anialign.registry import GENERATOR_NAME, Registered, is_simulated, registered_folder
 from anialign.settings import Settings
 from anialign.tasks.delivery import reaching_mlflow
 
@@ -19,7 +19,12 @@ def run(settings: Settings) -> None:
             with reaching_mlflow():
                 found = Registered(GENERATOR_NAME).champion()
             version = found and str(found.version)
-            if found and found.tags.get("content") != adapter_content(ours):
+            rival = found and found.tags.get("content") != adapter_content(ours)
+            simulated = read_manifest(workspace.REWARD, "reward")["ratings"] == "simulated"
+            if rival and simulated and not is_simulated(found):
+                # Or the demo would load a studio's production model, to sample it.
+                trouble = "simulated ratings never displace real ones"
+            elif rival:
                 try:
                     shutil.copytree(
                         registered_folder(f"models:/{GENERATOR_NAME}/{version}", "adapter"), folder / "adapter"

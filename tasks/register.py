@@ -19,6 +19,7 @@ from anialign.registry import ALIAS, GENERATOR_NAME, REWARD_NAME, Registered
 from anialign.report.summary import verdict
 from anialign.settings import Settings
 from anialign.tasks.delivery import delivered_run, reaching_mlflow
+from anialign.tasks.reward_gate import judge_reward
 from anialign.tasks.sampling import sampler_used
 from anialign.tasks.tracking import log_figures, log_files, origin, tracked
 
@@ -56,7 +57,13 @@ def _register_reward(settings: Settings) -> dict[str, Any]:
             folder_digest(workspace.REWARD, SUFFIXES),
         )
         model.tag(number, ratings=report["ratings"])
-        return _judge(model, number, [] if report["ratings"] != "none" else ["no ratings stand behind it"])
+        champion = model.champion()
+        found = judge_reward(str(champion.version) if champion and str(champion.version) != number else None)
+        log_figures({"pair_accuracy": found.pair_accuracy, "pairs": found.pairs})
+        if found.pairs:
+            model.tag(number, pair_accuracy=f"{found.pair_accuracy:.1%} of {found.pairs} held-out pairs")
+        # Programs load the champion by its alias, and too little evidence for it is no evidence against it.
+        return _judge(model, number, found.objections, may_depose=False)
 
 
 def _register_generator(settings: Settings, adapter: Mapping[str, Any], reward_version: int) -> dict[str, Any]:
@@ -135,9 +142,10 @@ def _version(model: Registered, run: str, module: str, files: Mapping[str, Path]
     return str(mlflow.register_model(logged.model_uri, model.name, tags={"content": content, **origin()}).version)
 
 
-def _judge(model: Registered, number: str, objections: list[str]) -> dict[str, Any]:
-    model.tag(number, gate="failed: " + "; ".join(objections) if objections else "passed")
-    crowned = model.judge(number, passed=not objections)
-    why = "; ".join(objections) or "it was set aside by hand"
-    say(f"{model.name} version {number}: " + (f"{ALIAS}." if crowned else f"not the {ALIAS}; {why}."))
-    return {"version": int(number), ALIAS: crowned}
+def _judge(model: Registered, number: str, objections: list[str], may_depose: bool = True) -> dict[str, Any]:
+    if why_not := model.judge(number, objections, may_depose):
+        standing = f"not the {ALIAS}; {why_not}"
+    else:
+        standing = f"still the {ALIAS}, though {'; '.join(objections)}" if objections else ALIAS
+    say(f"{model.name} version {number}: {standing}.")
+    return {"version": int(number), ALIAS: not why_not}

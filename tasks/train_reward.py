@@ -55,7 +55,7 @@ def _feedback(
 ) -> tuple[Feedback, list[RatedClip]]:
     """One side of the split, and the clip behind each of its rows."""
     usable = {number for number in gathered.clips.tolist() if (clips[number].split == "test") == held_out}
-    means = dict(zip(*consensus(*_columns([rating for rating in ratings if rating.clip in usable])), strict=True))
+    means = dict(zip(*consensus(*rating_columns([rating for rating in ratings if rating.clip in usable])), strict=True))
     votes = [vote for vote in votes if {vote.left, vote.right} <= usable]
     numbers = sorted({*means, *(side for vote in votes for side in (vote.left, vote.right))})
     row = {number: place for place, number in enumerate(numbers)}
@@ -68,7 +68,7 @@ def _feedback(
     return feedback, [clips[number] for number in numbers]
 
 
-def _columns(ratings: Sequence[Rating]) -> list[np.ndarray]:
+def rating_columns(ratings: Sequence[Rating]) -> list[np.ndarray]:
     return [np.array([getattr(rating, name) for rating in ratings]) for name in ("clip", "rater", "value")]
 
 
@@ -82,7 +82,7 @@ def _guess_by_generator(training: Feedback, clips: Sequence[RatedClip], asked: n
 
 
 def _rater_agreement(ratings: Sequence[Rating], clips: Sequence[RatedClip]) -> Any:
-    columns, sources = _columns(ratings), np.array([clips[rating.clip].source for rating in ratings])
+    columns, sources = rating_columns(ratings), np.array([clips[rating.clip].source for rating in ratings])
     if not ratings:
         return None
     return over_sources(lambda keep: one_against_the_rest(*(column[keep] for column in columns)), sources, -1)

@@ -8,9 +8,11 @@ from typer import Argument, Option
 
 from anialign.errors import UserError
 from anialign.files import refuse_full, write_text, written_whole
+from anialign.progress import say
 from anialign.registry import ALIAS, GENERATOR_NAME, REWARD_NAME, Registered, is_uri, registered_folder
 
 CHAMPION = f"models:/{GENERATOR_NAME}@{ALIAS}"
+LISTED_TAGS = ("gate", "ratings", "pair_accuracy", "confirmed_by_people", "by_hand")
 
 
 class Form(StrEnum):
@@ -56,9 +58,18 @@ def promote(
     if version:
         model.approve(str(version))
     elif rollback:
+        before = model.champion()
         model.roll_back()
+        undo = f"`anialign promote {'--reward ' if reward else ''}{before.version}` undoes this."
+        if champion := model.champion():
+            say(f"Version {before.version} is rolled back, and version {champion.version} is the {ALIAS} again. {undo}")
+        else:
+            say(
+                f"Version {before.version} is rolled back. There is no earlier {ALIAS}, so {model.name} now has no "
+                f"{ALIAS}, and models:/{model.name}@{ALIAS} does not load. {undo}"
+            )
     for each in model.versions():
-        notes = [f"{tag}: {each.tags[tag]}" for tag in ("gate", "confirmed_by_people", "by_hand") if tag in each.tags]
+        notes = [f"{tag}: {each.tags[tag]}" for tag in LISTED_TAGS if tag in each.tags]
         print(each.version, ALIAS if ALIAS in each.aliases else " " * len(ALIAS), *notes, sep="  ")
 
 

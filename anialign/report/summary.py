@@ -18,7 +18,7 @@ def verdict(evaluation: Mapping[str, Any]) -> str:
         return f"Nothing is promoted: {'; '.join(reasons[:MOST_REASONS])}{more}."
     gapo = evaluation["variants"]["gapo"]
     return (
-        f"GAPO is promoted: on {evaluation['prompts']} held-out prompts it wins {gapo['win_rate']['mean']:.0%} "
+        f"GAPO passes the gate: on {evaluation['prompts']} held-out prompts it wins {gapo['win_rate']['mean']:.0%} "
         f"against the baseline, and moves {gapo['motion_ratio']['mean']:.2f} times as much."
     )
 
