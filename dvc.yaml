@@ -1,11 +1,10 @@
 # The pipeline, written down once. `dvc repro` and the Prefect flows both read it.
 # `meta.pool` names the Prefect work pool that a stage belongs on.
 stages:
-  # Gives each stage a hash of the source that it imports, so that it reruns for its own code only.
+  # Hashes each stage's source, and the weights and judges that the settings name, which DVC itself cannot watch.
   code:
     cmd: anialign stage code
-    deps: [.work/source/anialign, .work/source/models, .work/source/tasks]
-    params: [generator, reward.roles, evaluate.truth, evaluate.render]
+    always_changed: true
     outs:
       - code.yaml: {cache: false}
     meta: {pool: cpu}
@@ -115,8 +114,8 @@ stages:
       - artifacts/reward
       - reports/mining.json
       - reports/reward.json
-    params: [seed, generator, evaluate, code.yaml: [evaluate, generator_weights, render_weights, truth]]
-    outs: [reports/report.html, artifacts/test_clips.json]
+    params: [seed, generator, evaluate, code.yaml: [evaluate, generator_weights, render_weights, truth, judges]]
+    outs: [reports/report.html, artifacts/test_clips.json, artifacts/test_samples]
     metrics:
       - reports/evaluation.json: {cache: false}
     meta: {pool: gpu}

@@ -40,6 +40,7 @@ STUDY = DATASET / "study.json"
 PICKS = DATASET / "picks.json"
 ORIGIN = DATASET / "origin.json"
 TEST_CLIPS = ARTIFACTS / "test_clips.json"
+TEST_SAMPLES = ARTIFACTS / "test_samples"
 
 REPORTS = Path("reports")
 VALIDATION_REPORT = REPORTS / "validation.json"

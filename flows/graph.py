@@ -66,6 +66,9 @@ def out_of_date(stages: list[Stage]) -> dict[str, str]:
     """The stages that will or may run, each with its reason."""
     with repository() as repo:
         status = repo.status([stage.name for stage in stages])
+    # `prepare_run` has just done the work of `code`, so only a result that differs from dvc.lock counts.
+    if status.get("code") == ["always changed"]:
+        del status["code"]
     reasons = {}
     for stage in stages:
         if stage.name in status:

@@ -1,19 +1,21 @@
 """The files that make a folder a workspace."""
 
+import os
 import shutil
+from collections.abc import Iterator
 from pathlib import Path
 
 from dvc.repo import Repo
+from ruamel.yaml import YAML
 
 from anialign import workspace
 from anialign.errors import UserError
-from anialign.files import write_text
+from anialign.files import write_text, written_whole
 from anialign.flows.graph import repository
 from anialign.settings import Settings
 
 GIT_IGNORES = "/.work/\n/artifacts/\n/code.yaml\n/data\n/mlflow.db*\n/mlruns/\n/ratings.db\n/reports/\n/samples/\n"
-# The last line that matches wins, so __pycache__ comes after the exception.
-DVC_IGNORES = "/.venv\n/mlruns\n/samples\n/.work/*\n!/.work/source\n.partial-*\n__pycache__\n"
+DVC_IGNORES = "/.venv\n/.work\n/mlruns\n/samples\n.partial-*\n__pycache__\n"
 
 
 def lay_out_workspace() -> None:
@@ -29,16 +31,55 @@ def lay_out_workspace() -> None:
 
 
 def refuse_foreign_project() -> None:
-    if workspace.GRAPH.exists() and not workspace.is_workspace():
+    """Refuse to make a workspace of a folder in which a run would delete or change someone's own files."""
+    if workspace.is_workspace():
+        return
+    if workspace.GRAPH.exists():
         raise UserError(f"{workspace.GRAPH.resolve()} belongs to another project. Choose another folder.")
+    if workspace.LOCK.is_file() and b"anialign stage" in workspace.LOCK.read_bytes():
+        return
+    written = [*_stage_outputs(), workspace.LOCK, workspace.PILOT_REPORT, workspace.SAMPLES, Path("ratings.db")]
+    taken = [path for path in written if os.path.lexists(path) and not _is_empty_folder(path)]
+    taken += sorted({folder for path in written for folder in path.parents if folder.is_file()})
+    if taken:
+        raise UserError(
+            f"{Path.cwd()} already holds {', '.join(map(str, taken))}, which a run would replace. "
+            "Move them away, or make the workspace in a new folder."
+        )
 
 
 def link_watched_files(settings: Settings) -> None:
-    """DVC watches the installed code through these links. It does not look under a link within a link."""
-    for name in ("anialign", "models", "tasks"):
-        link = workspace.WORK / "source" / name
-        target = (workspace.PACKAGE if name == "anialign" else workspace.PACKAGE / name).resolve()
-        if not link.is_symlink() or link.readlink() != target:
-            link.parent.mkdir(parents=True, exist_ok=True)
-            link.unlink(missing_ok=True)
-            link.symlink_to(target, target_is_directory=True)
+    upgrade_graph()
+
+
+def upgrade_graph() -> None:
+    """Migrate the `dvc.yaml` of release 0.1. The user's own stages, edits and comments stay."""
+    yaml = YAML()
+    yaml.indent(mapping=2, sequence=4, offset=2)
+    yaml.preserve_quotes, yaml.width = True, 120
+    graph = yaml.load(workspace.GRAPH)
+    code, evaluate = (graph["stages"].get(name, {}) for name in ("code", "evaluate"))
+    if ".work/source/anialign" not in code.get("deps", ()):
+        return
+    code["always_changed"] = True
+    for unneeded in ("deps", "params"):
+        code.pop(unneeded, None)
+    if evaluate:
+        evaluate["outs"].append(workspace.TEST_SAMPLES.as_posix())
+        for entry in evaluate["params"]:
+            if isinstance(entry, dict):
+                entry.get("code.yaml", []).append("judges")
+    with written_whole(workspace.GRAPH) as partial:
+        yaml.dump(graph, partial)
+
+
+def _stage_outputs() -> Iterator[Path]:
+    for stage in YAML(typ="safe").load(workspace.PACKAGE / "pipeline.yaml")["stages"].values():
+        body = stage.get("do", stage)
+        for entry in (*body["outs"], *body.get("metrics", ())):
+            name = entry if isinstance(entry, str) else next(iter(entry))
+            yield from (Path(name.replace("${item}", item)) for item in stage.get("foreach", [""]))
+
+
+def _is_empty_folder(path: Path) -> bool:
+    return path.is_dir() and not any(path.iterdir())

@@ -1,9 +1,10 @@
-"""Stage: hash the source that each other stage imports, and any model weights that lie in a folder."""
+"""Stage: hash the source that each other stage imports, and the weights and judges that lie on this machine."""
 
 import ast
 import inspect
 import json
 import pkgutil
+from collections.abc import Iterable
 from functools import cache
 from pathlib import Path
 
@@ -11,6 +12,7 @@ from anialign import workspace
 from anialign.cache import folder_digest, remembered_digest
 from anialign.errors import UserError
 from anialign.files import digest, file_digest, write_text
+from anialign.models.evaluation.vbench_installation import installation_digest
 from anialign.models.generator.description import Description, adapter_loras, lora_digests
 from anialign.models.hub import SUFFIXES
 from anialign.settings import Settings
@@ -48,9 +50,16 @@ def code_hashes(settings: Settings) -> str:
     weights = source.digest if Path(source.preset.pipeline).is_dir() else list(map(remembered_digest, source.files))
     hashes["generator_weights"] = digest(weights, lora_digests(source.sampler.loras + start))
     hashes["render_weights"] = digest(lora_digests(source.rendering(settings.evaluate.render).loras))
-    folders = [Path(role) for role in settings.reward.roles.model_dump().values() if role and Path(role).is_dir()]
-    hashes["backbone_weights"] = digest([folder_digest(folder, SUFFIXES) for folder in folders])
+    hashes["backbone_weights"] = digest(_local_digests(settings.reward.roles.model_dump().values()))
+    judges = settings.evaluate.network, settings.evaluate.videoscore.model, settings.evaluate.videoscore.instruction
+    hashes["judges"] = digest(_local_digests(judges), installation_digest(settings.evaluate.vbench))
     return "".join(f"{name}: {json.dumps(value)}\n" for name, value in hashes.items())
+
+
+def _local_digests(references: Iterable[str | None]) -> list[str]:
+    """Name the content of each reference that is a file or folder here, and not a hub id."""
+    paths = [Path(reference) for reference in references if reference and Path(reference).exists()]
+    return [folder_digest(path, SUFFIXES) if path.is_dir() else remembered_digest(path) for path in paths]
 
 
 def _truth_hash(name: str) -> str:

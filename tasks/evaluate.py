@@ -6,12 +6,12 @@ from typing import Any
 from anialign import workspace
 from anialign.dataset.records import Prompt, read_split_prompts
 from anialign.errors import UserError
-from anialign.files import read_json, write_json, write_text
+from anialign.files import read_json, write_json, write_text, written_whole
 from anialign.formats import read_manifest
 from anialign.models.comparison import gain
 from anialign.models.evaluation.cases import Case
 from anialign.models.evaluation.gate import objections
-from anialign.models.evaluation.measuring import Measured, measure
+from anialign.models.evaluation.measuring import Measured, measure, takes_of
 from anialign.models.evaluation.results import results
 from anialign.models.evaluation.study import study_results
 from anialign.models.reward.model import RewardModel
@@ -20,6 +20,7 @@ from anialign.report.training import training_section
 from anialign.settings import Settings
 from anialign.shares import Share
 from anialign.tasks.contenders import present_champion, sample_cases
+from anialign.tasks.pulled import copy_from_store
 from anialign.tasks.tracking import log_figures, log_files, tracked
 
 VARIANTS = ("sft", "dpo", "gapo")
@@ -49,6 +50,9 @@ def run(settings: Settings) -> None:
         }
         write_json(workspace.EVALUATION, evaluation)
         write_json(workspace.TEST_CLIPS, [_listed(case) for case in cases])
+        # Votes name their clips by content, and a GPU may not sample the same bytes twice.
+        with written_whole(workspace.TEST_SAMPLES) as folder:
+            copy_from_store(_file_names(cases), folder)
         histories = {name: read_json(workspace.ADAPTERS / name / "history.json") for name in trained}
         training = training_section(
             histories, read_json(workspace.PAIRS)["pairs"], read_json(workspace.MINING_REPORT), workspace.CANDIDATES
@@ -100,6 +104,14 @@ def _compare(
     if champion and champion.trouble:
         found["reasons"].append(f"it cannot be compared with the present champion ({champion.trouble})")
     return cases, measured, found
+
+
+def _file_names(cases: Sequence[Case]) -> set[str]:
+    """Return the store's names of each clip, its latents and its start image."""
+    takes = takes_of(cases).values()
+    clips = [take.clip for take in takes] + [clip for case in cases for clip in case.repeats.values()]
+    files = [*clips, *(clip.with_suffix(".safetensors") for clip in clips), *(take.image for take in takes)]
+    return {file.relative_to(workspace.SAMPLES).as_posix() for file in files if file}
 
 
 def _listed(case: Case) -> dict[str, Any]:

@@ -1,8 +1,6 @@
 """Stage: sample each training prompt's candidates, and the clips that training is watched with."""
 
-import shutil
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 from anialign import workspace
@@ -19,6 +17,7 @@ from anialign.models.reward.model import RewardModel
 from anialign.progress import say
 from anialign.settings import GenerateSettings, Settings
 from anialign.shares import WHOLE, Share
+from anialign.tasks.pulled import copy_from_store
 from anialign.tasks.sampling import PREVIEW_REWARD, chosen_shortcuts, requests_for, sampler_used
 from anialign.tasks.tracking import log_figures, tracked
 
@@ -36,7 +35,8 @@ def run(settings: Settings) -> None:
                 # Now, and not after days of sampling and training.
                 check_loras(source.generator, settings.evaluate.render.loras)
             found = sample(settings, SampleStore(workspace.SAMPLES, source), chosen_shortcuts(), train, validation)
-            _copy_from_store(found["groups"] + found["held_out"] + found["reference"], found["choices"], folder)
+            names = _file_names(found["groups"] + found["held_out"] + found["reference"])
+            copy_from_store(names | {*found["choices"]}, folder)
         else:
             empty_because = "there are no training prompts (add some: anialign dataset add --prompts FILE)"
             say(f"No candidates: {empty_because}.")
@@ -123,9 +123,5 @@ def _prompts(settings: Settings, own: Share) -> tuple[Sequence[Prompt], Sequence
     return own.of(train), own.of(validation[: settings.finetune.validation_prompts] if train else [])
 
 
-def _copy_from_store(groups: Groups, choices: Sequence[str], out: Path) -> None:
-    names = {each[kind] for group in groups for each in group["candidates"] for kind in FILE_KINDS} | {*choices}
-    for folder in {name.partition("/")[0] for name in names}:
-        (out / folder).mkdir(parents=True)
-    for name in names:
-        shutil.copyfile(workspace.SAMPLES / name, out / name)
+def _file_names(groups: Groups) -> set[str]:
+    return {each[kind] for group in groups for each in group["candidates"] for kind in FILE_KINDS}

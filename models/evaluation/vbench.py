@@ -15,6 +15,7 @@ from anialign.files import digest, file_digest, read_json
 from anialign.images import read_image, write_png
 from anialign.models.evaluation.cases import Take
 from anialign.models.evaluation.catalogue import VBENCH_I2V, VBENCH_QUALITY
+from anialign.models.evaluation.vbench_installation import installation_digest
 
 CAMERA_MOVE = re.compile(r"camera (?:pans (?:left|right)|tilts (?:up|down)|zooms (?:in|out)|static)")
 
@@ -35,7 +36,7 @@ def run_vbench(command: Sequence[str], takes: Sequence[Take]) -> Arrays:
     if not all(take.image for take in takes):
         raise UserError("it needs a start image for every clip")
     contents = [(file_digest(take.clip), take.image and file_digest(take.image), take.prompt) for take in takes]
-    return cached("vbench", digest(command, contents), run)
+    return cached("vbench", digest(command, installation_digest(command), contents), run)
 
 
 def per_clip(results: Mapping[str, Any], names: Sequence[str]) -> Arrays:

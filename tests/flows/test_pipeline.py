@@ -1,4 +1,5 @@
 import re
+import shutil
 import sys
 
 import pandas as pd
@@ -10,12 +11,14 @@ from ruamel.yaml import YAML
 from anialign.dimensions import DIMENSIONS
 from anialign.params import read_settings, write_settings
 from anialign.video import read_frames
+from anialign.workspace import PACKAGE
 
 AFTER_BETA = ["finetune@gapo", "finetune@dpo", "finetune@sft", "champion", "evaluate", "register"]
 
 
 def ran(done):
-    return re.findall(r"^Running stage '(.+)':", done.stdout, re.MULTILINE)
+    """`code` always runs, to find out what has changed."""
+    return re.findall(r"^Running stage '(?!code')(.+)':", done.stdout, re.MULTILINE)
 
 
 def registry(folder):
@@ -55,6 +58,29 @@ def test_changing_beta_reruns_fine_tuning_and_what_follows_and_nothing_before(fi
     )
     assert sorted(ran(shell("dvc", "repro", cwd=finished))) == sorted(AFTER_BETA)
     assert "Everything is up to date" in shell("anialign", "run", cwd=finished).stderr
+
+
+def test_dvc_repro_notices_a_replaced_lora_and_a_replaced_model_folder(copied, shell, tmp_path):
+    model = shutil.copytree(PACKAGE / "models/generator/cel-tiny", tmp_path / "model")
+    first, second = copied.glob("artifacts/adapters/[ds]*/pytorch_lora_weights.safetensors")
+    lora = shutil.copy(first, tmp_path / "style.safetensors")
+    changes = {"generator": {"model": str(model), "loras": [{"file": str(lora)}]}}
+    write_settings(copied / "params.yaml", read_settings(copied / "params.yaml").changed(changes))
+    shell("dvc", "repro", "calibrate", cwd=copied)
+    shutil.copy(second, lora)
+    assert ran(shell("dvc", "repro", "calibrate", cwd=copied)) == ["calibrate"]
+    with (model / "vae/config.json").open("a") as file:
+        file.write("\n")
+    assert ran(shell("dvc", "repro", "calibrate", cwd=copied)) == ["calibrate"]
+
+
+def test_the_blind_study_keeps_its_very_clips_when_the_samples_are_deleted(finished, copied, shell, load):
+    cases = load(copied / "artifacts/test_clips.json")
+    files = [name for case in cases for name in (case["image"], *case["clips"]["baseline"], *case["clips"]["gapo"])]
+    shutil.rmtree(copied / "samples")
+    assert "Everything is up to date" in shell("anialign", "run", cwd=copied).stderr
+    assert len(files) == 6
+    assert all((copied / name).read_bytes() == (finished / name).read_bytes() for name in files)
 
 
 def test_a_versions_run_has_its_settings_data_hash_and_commit(finished):
@@ -110,7 +136,7 @@ def test_a_version_is_promoted_by_hand_exported_and_its_workspace_restored(finis
     number = load(finished / "reports/registry.json")["anime-generator"]["version"]
     assert "by_hand: approved" in shell("anialign", "promote", number, cwd=finished).stdout
     shell("anialign", "export", tmp_path / "out", cwd=finished)
-    shell("anialign", "promote", "--rollback", cwd=finished)
+    assert "now has no champion" in shell("anialign", "promote", "--rollback", cwd=finished).stderr
     weights = "pytorch_lora_weights.safetensors"
     assert (tmp_path / "out" / weights).read_bytes() == (finished / "artifacts/adapters/gapo" / weights).read_bytes()
 
@@ -166,6 +192,7 @@ def test_real_ratings_and_real_images_go_through_every_stage(real_data, shell, l
     assert "too few test prompts" in shell("anialign", "run", "--set", "reward.probe_clips=1", cwd=tmp_path).stdout
     reward = load(tmp_path / "reports/reward.json")
     assert reward["ratings"] == "people"
+    assert load(tmp_path / "reports/registry.json")["anime-reward"]["champion"]
     assert reward["dimensions"]["smoothness"]["spearman"]["mean"] > 0.5
     assert reward["dimensions"]["motion"]["basis"] == "training-free measure"
     assert list(load(tmp_path / "reports/evaluation.json")["variants"]) == ["gapo"]

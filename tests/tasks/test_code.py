@@ -1,8 +1,11 @@
 import shutil
 import sys
 
+import pytest
 from ruamel.yaml import YAML
 
+from anialign.settings import Settings
+from anialign.tasks.code import code_hashes
 from anialign.workspace import PACKAGE
 
 
@@ -30,4 +33,23 @@ def test_a_stage_reruns_for_its_own_code_and_only_for_that(tmp_path, shell):
         "score",
         "finetune",
         "evaluate",
+        "register",
     }
+
+
+@pytest.mark.parametrize("changed", ["network/model.safetensors", "videoscore/config.json", "words.txt", "vbench.py"])
+def test_a_replaced_judge_reruns_the_evaluation(tmp_path, monkeypatch, changed):
+    monkeypatch.chdir(tmp_path)
+    judges = {
+        "network": "network",
+        "videoscore": {"model": "videoscore", "instruction": "words.txt"},
+        "vbench": ["python", "vbench.py"],
+    }
+    (tmp_path / changed).parent.mkdir(exist_ok=True)
+    hashes = []
+    for content in ("old", "newer"):
+        (tmp_path / changed).write_text(content)
+        hashes.append(YAML(typ="safe").load(code_hashes(Settings().changed({"evaluate": judges}))))
+    differing = {name for name in hashes[0] if hashes[0][name] != hashes[1][name]}
+    watched = YAML(typ="safe").load(PACKAGE / "pipeline.yaml")["stages"]["evaluate"]["params"][-1]["code.yaml"]
+    assert differing & set(watched)

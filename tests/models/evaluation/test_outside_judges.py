@@ -91,6 +91,20 @@ def test_vbench_gets_its_layout_and_its_results_are_read(evaluated, tmp_path):
     assert found["not_run"]["VideoScore"] == "evaluate.videoscore.model is not set"
 
 
+@pytest.mark.parametrize("changed", ["evaluate_i2v.py", "vbench/quality.py"])
+def test_a_changed_vbench_scores_again(evaluated, tmp_path, changed):
+    (tmp_path / "vbench").mkdir()
+    (tmp_path / "vbench/__init__.py").touch()
+    (tmp_path / "vbench/quality.py").write_text("SCORE = 50")
+    script = tmp_path / "evaluate_i2v.py"
+    script.write_text("from vbench.quality import SCORE" + STAND_IN.replace("50 if", "SCORE + 0 if"))
+    command, scores = [sys.executable, "-B", str(script)], []
+    for _ in range(2):
+        scores.append(evaluated(vbench=command)[1]["measures"]["vbench_imaging_quality"]["means"]["new"])
+        (tmp_path / changed).write_text((tmp_path / changed).read_text().replace("= 50", "= 70").replace("+ 0", "+ 20"))
+    assert scores == [0.5, 0.7]
+
+
 def test_a_failing_vbench_is_shown_with_its_error(evaluated):
     _, found = evaluated(vbench=[sys.executable, "-c", "import dreamsim"])
     assert "No module named 'dreamsim'" in found["not_run"]["VBench-I2V"]
