@@ -49,7 +49,7 @@ def test_a_choice_by_hand_outlasts_the_next_evaluation_and_nothing_claims_otherw
     assert ("is promoted" in printed, "but version 1 is the champion" in printed) == (False, True)
     assert "is promoted" not in registry.get_model_version("anime-generator", "2").description
 
-    (copied / "reports/registry.json").unlink()
+    (copied / "dvc.lock").write_text((copied / "dvc.lock").read_text().replace(" register:", " forgotten:"))
     assert "version 2: not the champion; it was set aside by hand" in shell("anialign", "run", cwd=copied).stderr
     assert champion(registry, "anime-generator") == 1
     with closing(sqlite3.connect(copied / ".work/prefect/prefect.db")) as prefect:
