@@ -9,17 +9,15 @@ from typing import Any
 
 import pandas as pd
 
-from anialign.dimensions import DIMENSIONS
 from anialign.errors import BadMedia, UserError
 from anialign.models.parallel import side_by_side
 from anialign.models.reward.model import RewardModel
 from anialign.models.reward.presets import PRESETS
 from anialign.registry import is_uri, registered_folder
+from anialign.report.scores import COLUMNS, SCORES, SIZES
 from anialign.settings import RewardSettings
 
 File = str | PathLike[str]
-SCORES = (*DIMENSIONS, "reward")
-SIZES = ("frames", "width", "height")
 
 
 class Reward:
@@ -58,7 +56,7 @@ class Reward:
         for row in rows:
             for note in row.pop("notes", ()):
                 warnings.warn(f"{row['clip']}: {note}", stacklevel=2)
-        table = pd.DataFrame(rows, columns=["clip", *SCORES, *SIZES, "error"])
+        table = pd.DataFrame(rows, columns=COLUMNS)
         return table.astype(dict.fromkeys(SCORES, float) | dict.fromkeys(SIZES, "Int64"))
 
     def _row(self, clip: Path, prompt: str, image: Path | None) -> dict[str, Any]:

@@ -33,11 +33,13 @@ def validate(
     settings = settings.changed(parse_assignments(assignments or []))
     table = checked_file("ratings", file, settings)
     summary = summarise(table, settings.ratings.scale)
+    summary["notes"] = list(table.notes)
     if as_json:
         print(json.dumps(summary, indent=1, ensure_ascii=False))
     refuse_problems(table)
     if not as_json:
-        print("{ratings} rows: {clips} clips, {raters} raters, {groups} groups. No problems.".format(**summary))
+        verdict = "No problems in what was read, but see the notes above." if summary["notes"] else "No problems."
+        print("{ratings} rows: {clips} clips, {raters} raters, {groups} groups.".format(**summary), verdict)
         for dimension, mean in summary["means"].items():
             alpha = summary["alpha"][dimension]
             print(f"{dimension}: mean {mean:.3f}" + ("" if alpha is None else f", α {alpha:.2f}"))
@@ -61,12 +63,14 @@ def score(
 ) -> None:
     """Score clips on the six dimensions, and print them best first."""
     from anialign.dataset.listing import list_clips
-    from anialign.report.scores import check_destination, print_ranking, write_scores
+    from anialign.report.destinations import check_scores_file, check_scores_page
+    from anialign.report.scores import print_ranking, write_scores
 
+    if out:
+        check_scores_file(out, sources)
+    if html:
+        check_scores_page(html)
     clips = list_clips(sources, prompt, image)
-    for path, suffixes in ((out, (".csv", ".json")), (html, (".html", ".htm"))):
-        if path:
-            check_destination(path, sources, suffixes)
     scorer = _load_reward(reward, characters, assignments or [])
     warnings.showwarning = lambda message, *_, **__: say(str(message))
     table = scorer.score(*([getattr(each, part) for each in clips] for part in ("clip", "prompt", "image")))
@@ -101,13 +105,13 @@ def compare(
 ) -> None:
     """Compare generators by folders of their clips, matched by file name."""
     from anialign.params import parse_assignments
+    from anialign.report.destinations import check_comparison_folder
     from anialign.report.summary import summary
     from anialign.settings import Settings
     from anialign.tasks.folder_comparison import cases_from, write_comparison
 
     settings, cases = Settings().changed(parse_assignments(assignments or [])), cases_from(prompts, folders or [])
-    if out.exists() and not out.is_dir():
-        raise UserError(f"{out} is a file. Name a folder for --out.")
+    check_comparison_folder(out)
     scorer = _load_reward(reward, None, [each for each in assignments or [] if each.startswith("reward")])
     evaluation = write_comparison(cases, scorer.model, settings.evaluate, out)
     print(summary(evaluation), f"Report: {out / 'report.html'}", sep="\n")

@@ -1,14 +1,15 @@
 """The scores table, for a terminal and as a file."""
 
-from collections.abc import Sequence
 from pathlib import Path
 
 import pandas as pd
 
 from anialign.dimensions import DIMENSIONS
-from anialign.errors import UserError
 from anialign.files import write_text
 
+SCORES = (*DIMENSIONS, "reward")
+SIZES = ("frames", "width", "height")
+COLUMNS = ["clip", *SCORES, *SIZES, "error"]
 FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 
@@ -21,14 +22,6 @@ def print_ranking(table: pd.DataFrame) -> None:
         print(
             "  ".join(cell.rjust(max(len(name), 6)) for cell, name in zip(cells, names, strict=True)), "", row["clip"]
         )
-
-
-def check_destination(path: Path, sources: Sequence[Path], suffixes: Sequence[str]) -> None:
-    """Called before scoring, so that no work is lost to a slip."""
-    if path.suffix.lower() not in suffixes or path.is_dir():
-        raise UserError(f"{path}: name a file that ends in {' or '.join(suffixes)}.")
-    if path.resolve() in [source.resolve() for source in sources]:
-        raise UserError(f"{path}: that is the table being scored. Write the scores to another file.")
 
 
 def write_scores(table: pd.DataFrame, path: Path) -> None:
