@@ -70,9 +70,13 @@ def test_a_score_does_not_depend_on_its_batch_its_name_or_the_cache(reward, draw
     monkeypatch.setenv("ANIALIGN_CACHE", str(tmp_path / "empty"))
     renamed = shutil.copy(clip, tmp_path / "別名.mp4")
     assert reward.score([drawn(6)[0], renamed], prompt, image)["reward"][1] == alone
-    for entry in (tmp_path / "empty" / "clips").rglob("*.safetensors"):
-        entry.write_bytes(entry.read_bytes()[:100])
-    assert reward.score(clip, prompt, image)["reward"][0] == alone
+    whole = {entry: entry.read_bytes() for entry in (tmp_path / "empty" / "clips").rglob("*") if entry.is_file()}
+    assert len(whole) == 2
+    for damage in (lambda content: content[:100], lambda content: content[:-2000] + bytes(2000)):
+        for entry, content in whole.items():
+            entry.write_bytes(damage(content))
+        assert reward.score(clip, prompt, image)["reward"][0] == alone
+        assert sum(entry.read_bytes() == content for entry, content in whole.items()) == 1
 
 
 @pytest.mark.parametrize("prompt", ["少女が左へ歩く", "девушка идёт налево", "seorang gadis berjalan ke kiri"])
