@@ -7,16 +7,21 @@ from pathlib import Path
 import cv2
 import numpy as np
 
-from anialign.cache import cached
+from anialign.cache import Arrays, cached
 from anialign.files import digest, file_digest
-from anialign.video import Video
+from anialign.video import READER_DIGEST, clip_digest, without_bars
 
 LONGEST_SIDE = 256
 
 
-def mean_flow(clip: Path) -> float:
-    key = digest(file_digest(Path(__file__)), file_digest(clip))
-    return float(cached("flows", key, lambda: {"flow": np.array(flow_in(map(shrunk, Video(clip).frames())))})["flow"])
+def mean_flow(clip: Path, image: Path | None = None) -> float:
+    """Return a clip's `flow_in`. Black bars do not count, unless its start image has them too."""
+
+    def measure() -> Arrays:
+        return {"flow": np.array(flow_in(map(shrunk, without_bars(clip, image)[0].frames())))}
+
+    key = digest(file_digest(Path(__file__)), READER_DIGEST, clip_digest(clip), image and clip_digest(image))
+    return float(cached("flows", key, measure)["flow"])
 
 
 def flow_in(frames: Iterable[np.ndarray]) -> float:

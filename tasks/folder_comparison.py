@@ -1,10 +1,12 @@
 """`anialign compare`: the evaluation, for clips that were made elsewhere."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from anialign.dataset.listing import read_clip_table
+from anialign.dataset.listing import clip_stem, read_clip_table, say_left_out
+from anialign.dataset.spelling import composed
 from anialign.dataset.table import Table
 from anialign.errors import UserError
 from anialign.files import write_json, write_text
@@ -15,6 +17,8 @@ from anialign.models.reward.model import RewardModel
 from anialign.progress import say
 from anialign.report.evaluation import evaluation_page
 from anialign.settings import EvaluateSettings
+from anialign.video import is_clip_file
+from anialign.video.frame_folders import numbered_runs
 
 
 def cases_from(prompts: Path, folders: Sequence[Path]) -> list[Case]:
@@ -70,18 +74,34 @@ def _in_folders(table: Table, folders: Sequence[Path]) -> dict[str, dict[int, Pa
         raise UserError("A folder is named twice. Name each generator's folder once.")
     # Folders of one name are told apart by their parents.
     depth = next(n for n in range(1, 100) if len({path.parts[-n:] for path in paths}) == len(paths))
-    names = {line: table.locate(cell).name for line, cell in table.rows["clip"].items()}
+    names = {line: composed(table.locate(cell).name) for line, cell in table.rows["clip"].items()}
     if len(set(names.values())) < len(names):
         raise UserError(f"{table.path}: two clips have one file name, and clips are matched by name alone. Rename one.")
     clips = {}
     for folder, path in zip(folders, paths, strict=True):
-        found = {line: folder / name if (folder / name).is_file() else None for line, name in names.items()}
+        found = _named_in(folder, names)
         if not any(found.values()):
             raise UserError(
                 f"{folder}: it has none of the clips in {table.path}, such as {next(iter(names.values()))}."
             )
         clips["/".join(path.parts[-depth:])] = found
     return clips
+
+
+def _named_in(folder: Path, names: dict[int, str]) -> dict[int, Path | None]:
+    """Return each line's clip: the one of its name, or else the only one that differs from that in its format alone."""
+    by_name = {composed(path.name): path for path in sorted(folder.glob("[!.]*"))}
+    found = {line: by_name.pop(name, None) for line, name in names.items()}
+    spare = [path for path in by_name.values() if is_clip_file(path) or numbered_runs(path)]
+    by_stem = defaultdict(list)
+    for path in spare:
+        by_stem[clip_stem(path)].append(path)
+    for line, name in names.items():
+        if not found[line] and len(alike := by_stem[name] or by_stem[Path(name).stem]) == 1:
+            spare.remove(alike[0])
+            found[line] = alike.pop()
+    say_left_out(folder, spare, "not in the table")
+    return found
 
 
 def _by_generator(table: Table) -> dict[str, dict[int, Path | None]]:

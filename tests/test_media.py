@@ -21,9 +21,14 @@ def test_every_codec_gives_the_size_and_frames_that_ffprobe_does(real_data):
     assert rows
     for row in rows:
         video = Video(real_data / "codecs" / row["file"])
-        found = video.width, video.height, sum(1 for _ in video.frames())
+        found = video.width, video.height, video.stored_frames
         assert found == (int(row["width"]), int(row["height"]), int(row["frames"])), row["file"]
-        assert video.fps == pytest.approx(float(row["fps"]), abs=0.01)
+        played = sum(1 for _ in video.frames())
+        if row["file"] in ("cursed-vfr.mp4", "awesome movie.mov"):
+            # ffprobe's rate is a mean, and with its count it gives the length.
+            assert played / video.fps == pytest.approx(int(row["frames"]) / float(row["fps"]), rel=0.01)
+        else:
+            assert (played, video.fps) == (int(row["frames"]), pytest.approx(float(row["fps"]), abs=0.01))
 
 
 @pytest.mark.parametrize("size", [64, 960])
@@ -143,8 +148,8 @@ def test_what_is_no_usable_clip_is_refused_with_its_cause(tmp_path, write, cause
 
 def test_a_file_that_hangs_the_decoder_is_named(tmp_path, monkeypatch):
     playlist(tmp_path / "clip.mp4")
-    monkeypatch.setattr("anialign.video.reading.CONTAINERS", "concat,mov")
-    monkeypatch.setattr("anialign.video.reading.PATIENCE_SECONDS", 0.5)
+    monkeypatch.setattr("anialign.video.containers.CONTAINERS", "concat,mov")
+    monkeypatch.setattr("anialign.video.limits.PATIENCE_SECONDS", 0.5)
     with pytest.raises(BadMedia, match=r"clip\.mp4: the decoder hangs"):
         Video(tmp_path / "clip.mp4")
 

@@ -6,13 +6,14 @@ import cv2
 import numpy as np
 
 from anialign.video import Video
+from anialign.video.bars import picture_box
 
 LEAST_CORRELATION = 0.995
 ROWS_AT_ONCE = 1024
 
 
 def image_signature(image: np.ndarray) -> np.ndarray:
-    return frames_signature([image], 14)
+    return frames_signature([image[picture_box([image])]], 14)
 
 
 def clip_signature(video: Video) -> np.ndarray:

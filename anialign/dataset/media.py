@@ -6,12 +6,13 @@ from pathlib import Path
 
 import numpy as np
 
-from anialign.cache import Arrays, cached, remembered_digest
+from anialign.cache import Arrays, cached
 from anialign.dataset.duplicates import clip_signature, image_signature
 from anialign.dataset.table import Table
 from anialign.errors import BadMedia
+from anialign.files import digest
 from anialign.images import read_image
-from anialign.video import Video, clip_digest
+from anialign.video import READER_DIGEST, clip_digest, without_bars
 
 AT_A_TIME = 16
 
@@ -33,19 +34,19 @@ def inspect_media(table: Table, column: str) -> dict[str, list[str]]:
 def signature(path: Path, content: str, is_image: bool) -> np.ndarray:
     def decode() -> Arrays:
         # A clip is read to its end: a damaged one may fail only at its last frame.
-        return {"signature": image_signature(read_image(path)) if is_image else clip_signature(Video(path))}
+        return {"signature": image_signature(read_image(path)) if is_image else clip_signature(without_bars(path)[0])}
 
-    return cached("image-signatures" if is_image else "clip-signatures", content, decode)["signature"]
+    return cached("image-signatures" if is_image else "clip-signatures", digest(READER_DIGEST, content), decode)[
+        "signature"
+    ]
 
 
 def _inspect(path: Path, is_image: bool) -> tuple[str, str]:
     try:
-        content = remembered_digest(path) if is_image else clip_digest(path)
+        if is_image and path.is_dir():
+            raise BadMedia(f"{path}: it is a folder. Name a picture.")
+        content = clip_digest(path)
         signature(path, content, is_image)
     except BadMedia as error:
         return "", str(error)
-    except OSError as error:
-        if error.filename != str(path):
-            raise
-        return "", f"{path}: {error.strerror.lower() if error.strerror else error}."
     return content, ""

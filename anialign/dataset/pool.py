@@ -5,10 +5,11 @@ from pathlib import Path
 
 from anialign import workspace
 from anialign.dataset.checks import check_table
+from anialign.dataset.listing import clip_stem, clips_in
+from anialign.dataset.spelling import composed
 from anialign.dataset.table import ABOUT_A_CLIP, Table, read_prompts, read_table, refuse_problems
 from anialign.errors import UserError
 from anialign.settings import Settings
-from anialign.video import SUFFIXES
 
 # What `importing` adds to a file's name, and what services add to a take's.
 MARK, TAKE = re.compile(r"-[0-9a-f]{8}$"), re.compile(r"(?:[-_ .][^\W_]{1,12}| ?\(\d+\))$")
@@ -44,19 +45,20 @@ def _matched(folder: Path, settings: Settings) -> Table:
     by_name: dict[str, dict[tuple[str, str], dict[str, str]]] = {}
     for row in prompts.rows[list(ABOUT_A_CLIP)].to_dict("records"):
         image = prompts.locate(row["image"])
-        for name in {image.stem, MARK.sub("", image.stem)}:
+        for name in map(composed, {image.stem, MARK.sub("", image.stem)}):
             by_name.setdefault(name, {})[row["prompt"], row["image"]] = row | {"image": str(image.resolve())}
     rows, strays = [], []
-    for clip in sorted(path for path in folder.rglob("[!.]*") if path.suffix.lower() in SUFFIXES):
-        fitting = list((by_name.get(clip.stem) or by_name.get(TAKE.sub("", clip.stem), {})).values())
+    for clip in clips_in(folder):
+        name = clip_stem(clip)
+        fitting = list((by_name.get(name) or by_name.get(TAKE.sub("", name), {})).values())
         if len(fitting) == 1:
             rows.append({"clip": clip.relative_to(folder).as_posix(), **fitting[0]})
         else:
             strays.append(
                 f"{clip}: {len(fitting) or 'no'} prompts have a start image of that name. Rename it, or use a table."
             )
-    if strays or not rows:
-        raise UserError("\n".join(strays) or f"{folder}: there are no clips in it.")
+    if strays:
+        raise UserError("\n".join(strays))
     table = Table.of(folder, rows, "clip")
     table.media = folder
     return table

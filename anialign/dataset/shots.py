@@ -8,7 +8,9 @@ import cv2
 import numpy as np
 from scenedetect import AdaptiveDetector, FrameTimecode
 
-from anialign.video import Video
+from anialign.images import IMAGE_SUFFIXES, read_image
+from anialign.video import Box, Video, is_clip_file
+from anialign.video.bars import picture_box, sampled_frames
 
 SHORTEST_SECONDS = 0.5
 LONGEST_HOLD = 6
@@ -22,10 +24,26 @@ class Shot:
     frames: range
     fps: float
     fault: str | None
+    box: Box
+    """The picture inside the black bars."""
+
+    @property
+    def is_picture(self) -> bool:
+        return not self.fps
+
+    @property
+    def start_seconds(self) -> float:
+        return 0 if self.is_picture else self.frames[0] / self.fps
 
 
 def cut(file: Path) -> list[Shot]:
+    """Return the shots of a film or of a folder of frames. A still picture is one shot, with no frame rate."""
+    if file.suffix.lower() in IMAGE_SUFFIXES and not (file.is_dir() or is_clip_file(file)):
+        picture = read_image(file)
+        return [Shot(file, range(1), 0, "black" if picture.max() < BLACK else None, picture_box([picture]))]
     video = Video(file, most_seconds=None)
+    box = picture_box(sampled_frames(video))
+    video = video.cropped(box)
     detector = AdaptiveDetector(min_scene_len=max(round(SHORTEST_SECONDS * video.fps), 2))
     size = 256, max(round(256 * video.height / video.width), 1)
     cuts, brightness, change, before = [0], [], [], None
@@ -51,6 +69,6 @@ def cut(file: Path) -> list[Shot]:
             fault = "too short"
         elif not any(change[start + 1 : end]):
             fault = "still"
-        return Shot(file, range(first if fault else start, end), video.fps, fault)
+        return Shot(file, range(first if fault else start, end), video.fps, fault, box)
 
     return [shot(*bounds) for bounds in pairwise([*cuts, len(video)])]

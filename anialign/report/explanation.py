@@ -15,7 +15,7 @@ from anialign.models.reward.model import Judgement, RewardModel
 from anialign.progress import track
 from anialign.report.pages import render
 from anialign.report.previews import picture_uri
-from anialign.video import Video
+from anialign.video import without_bars
 
 THUMBNAIL_SIDE = 150
 TINTS = np.array([(0, 0, 0), (255, 64, 64), (64, 160, 255), (64, 220, 96), (255, 200, 0), (200, 96, 255)])
@@ -34,7 +34,7 @@ def explanation_page(model: RewardModel, ranked: Sequence[Listed], errors: Seque
 
 
 def _explain(scored: Listed, judgement: Judgement) -> dict[str, Any]:
-    seen, video = judgement.seen, Video(scored.clip)
+    seen, (video, box) = judgement.seen, without_bars(scored.clip, scored.image)
 
     def frame_at(seconds: float) -> np.ndarray:
         return next(video.frames([min(round(seconds * video.fps), len(video) - 1)]))
@@ -54,7 +54,7 @@ def _explain(scored: Listed, judgement: Judgement) -> dict[str, Any]:
 
     masks = []
     if scored.image and seen.image and "character_masks" in seen.clip:
-        masks.append(("start image", _thumbnail(read_image(scored.image), seen.image["labels"])))
+        masks.append(("start image", _thumbnail(read_image(scored.image)[box], seen.image["labels"])))
         keys = list(zip(seen.clip["key_time"], seen.clip["character_masks"], strict=True))
         every = max(len(keys) // 4, 1)
         masks += [(f"{time:.1f} s", _thumbnail(frame_at(time), labels)) for time, labels in keys[every - 1 :: every]]

@@ -8,7 +8,7 @@ from typing import Any
 import cv2
 import numpy as np
 
-from anialign.video import Video, write_video
+from anialign.video import Video, clip_files, write_video
 
 LONGEST_SIDE, MOST_FRAMES = 384, 240
 # Below this, a copy would lose more than it saves.
@@ -27,11 +27,10 @@ def clip_preview(path: Path) -> dict[str, Any]:
     video = Video(path)
     count = min(len(video), MOST_FRAMES)
     frames = np.stack([_smaller(frame) for frame in video.frames(range(count))])
+    is_small = sum(file.stat().st_size for file in clip_files(path)) <= SMALL_ENOUGH_BYTES
     with tempfile.TemporaryDirectory() as folder:
         copy = Path(folder, "clip.mp4")
-        write_video(
-            copy, frames, video.fps, crf=27 if path.stat().st_size > SMALL_ENOUGH_BYTES else 12, preset="veryfast"
-        )
+        write_video(copy, frames, video.fps, crf=12 if is_small else 27, preset="veryfast")
         return {"uri": _uri("video/mp4", copy.read_bytes()), "fps": video.fps, "frames": count}
 
 

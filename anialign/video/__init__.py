@@ -1,16 +1,22 @@
 """Reading clips as a player shows them, and writing them."""
 
-from pathlib import Path
-
-from anialign import images
-from anialign.files import digest, file_digest
+from anialign.video.bars import without_bars
 from anialign.video.frame_folders import clip_digest, clip_files
-from anialign.video.reading import SUFFIXES, Reel, Video, read_frames
+from anialign.video.reading import READER_DIGEST, WHOLE, Box, Reel, Video, is_clip_file, read_frames
+from anialign.video.transcoding import ordinary_clip
 from anialign.video.writing import write_video
 
-# This is part of every cache key whose value depends on how a clip or a picture is read.
-READER_DIGEST = digest(
-    [file_digest(path) for path in (*sorted(Path(__file__).parent.glob("*.py")), Path(images.__file__))]
-)
-
-__all__ = ["READER_DIGEST", "SUFFIXES", "Reel", "Video", "clip_digest", "clip_files", "read_frames", "write_video"]
+__all__ = [
+    "READER_DIGEST",
+    "WHOLE",
+    "Box",
+    "Reel",
+    "Video",
+    "clip_digest",
+    "clip_files",
+    "is_clip_file",
+    "ordinary_clip",
+    "read_frames",
+    "without_bars",
+    "write_video",
+]

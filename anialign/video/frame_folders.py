@@ -6,15 +6,39 @@ from fractions import Fraction
 from itertools import pairwise
 from pathlib import Path
 
+import numpy as np
+
 from anialign.cache import remembered_digest
 from anialign.errors import BadMedia
 from anialign.files import digest
-from anialign.images import IMAGE_SUFFIXES
+from anialign.images import IMAGE_SUFFIXES, read_image
+from anialign.video.animations import animation_format
 
 RATE_FILE = "fps.txt"
 # This is the rate of Wan 2.1 and of Wan2.2 A14B.
 DEFAULT_FPS = 16
 LAST_NUMBER = re.compile(r"(.*?)(\d+)(\D*)")
+
+
+class FrameFolder:
+    """A folder's stored frames, with their durations."""
+
+    def __init__(self, folder: Path) -> None:
+        self._files, self.stated_fps = numbered_frames(folder), frame_rate(folder)
+        self.durations = np.full(len(self._files), 1 / self.stated_fps)
+        self._shape = read_image(self._files[0]).shape
+
+    def frame(self, place: int) -> np.ndarray:
+        path = self._files[place]
+        if animation_format(path):
+            raise BadMedia(f"{path}: it is a clip itself, so {path.parent} is no folder of frames. Name the clip.")
+        frame = read_image(path)
+        if frame.shape != self._shape:
+            raise BadMedia(
+                f"{path}: it is {frame.shape[1]}×{frame.shape[0]}, but {self._files[0].name} is "
+                f"{self._shape[1]}×{self._shape[0]}. A clip's frames must have one size."
+            )
+        return frame
 
 
 def clip_files(path: Path) -> list[Path]:
@@ -23,8 +47,14 @@ def clip_files(path: Path) -> list[Path]:
 
 
 def clip_digest(path: Path) -> str:
-    """Name a clip by its content, whether it is a file or a folder of frames."""
-    return digest(list(map(remembered_digest, clip_files(path)))) if path.is_dir() else remembered_digest(path)
+    """Name a clip or a picture by its content, whether it is a file or a folder of frames."""
+    try:
+        return digest(list(map(remembered_digest, clip_files(path)))) if path.is_dir() else remembered_digest(path)
+    except OSError as error:
+        # A fault of the cache is not the clip's.
+        if not Path(error.filename or "").is_relative_to(path):
+            raise
+        raise BadMedia(f"{error.filename}: {(error.strerror or 'unreadable').lower()}.") from error
 
 
 def numbered_runs(folder: Path) -> list[list[tuple[int, Path]]]:

@@ -15,7 +15,7 @@ from anialign.images import read_image
 from anialign.models import optical_flow
 from anialign.models.hub import model_folder
 from anialign.models.optical_flow import flow_between, shrunk
-from anialign.video import Video
+from anialign.video import READER_DIGEST, clip_digest, without_bars
 
 # The first frames of a longer clip stand for it, so that memory stays bounded.
 MOST_FRAMES = 480
@@ -57,10 +57,10 @@ def is_moving(frames: list[np.ndarray], fps: float) -> bool:
     return sum(speed > 6 * min(frames[0].shape[:2]) / 256 for speed in fastest) >= max(round(len(kept) / 4), 1)
 
 
-def diversity(clips: list[Path]) -> float:
+def diversity(clips: list[Path], image: Path | None = None) -> float:
     """The mean difference between small copies of clips that differ only in their seeds, over their mean level."""
     glimpses = []
-    for video in map(Video, clips):
+    for video, _ in (without_bars(clip, image) for clip in clips):
         frames = video.frames(np.linspace(0, len(video) - 1, GLIMPSE_FRAMES).round().astype(int))
         small = np.stack([cv2.resize(frame, (GLIMPSE_SIDE,) * 2, interpolation=cv2.INTER_AREA) for frame in frames])
         # Each frame at one brightness, or flicker would pass for variety, and removing it for a loss.
@@ -80,13 +80,13 @@ class BuiltIn:
         return dict.fromkeys(embedded, self.network) | by_flow | dict.fromkeys(("steadiness", "diversity"), "pixels")
 
     def __call__(self, clip: Path, image: Path | None) -> dict[str, float]:
-        key = digest(self._key, file_digest(clip), image and file_digest(image))
+        key = digest(self._key, clip_digest(clip), image and clip_digest(image))
         return {
             name: float(value) for name, value in cached("measures", key, lambda: self._measure(clip, image)).items()
         }
 
     def _measure(self, clip: Path, image: Path | None) -> Arrays:
-        video = Video(clip)
+        video, box = without_bars(clip, image)
         frames = [shrunk(frame) for frame in video.frames(range(min(len(video), MOST_FRAMES)))]
         found = {
             "interpolation": interpolation(frames),
@@ -97,7 +97,7 @@ class BuiltIn:
         }
         with self._loading:
             embed = self._embed
-        start = embed([shrunk(read_image(image))]) if image else {}
+        start = embed([shrunk(read_image(image)[box])]) if image else {}
         for part, vectors in embed(frames).items():
             found[f"{part}_over_time"] = over_time(vectors)
             found[f"{part}_with_image"] = with_image(start[part][0], vectors) if start else np.nan
@@ -112,7 +112,8 @@ class BuiltIn:
     @cached_property
     def _key(self) -> str:
         sources = Path(__file__), Path(__file__).with_stem("frame_network"), Path(optical_flow.__file__)
-        return digest(list(map(file_digest, sources)), folder_digest(model_folder(self.network), [".safetensors"]))
+        weights = folder_digest(model_folder(self.network), [".safetensors"])
+        return digest(list(map(file_digest, sources)), READER_DIGEST, weights)
 
 
 def _neighbour_cosines(frames: np.ndarray) -> np.ndarray:

@@ -66,7 +66,8 @@ def measure(cases: Sequence[Case], reward: RewardModel, settings: EvaluateSettin
                 measured.record((variant, number, seed), found)
             clips = [takes[place].clip for seed in range(len(own)) if (place := (variant, number, seed)) in takes]
             if len(clips := clips + ([case.repeats[variant]] if variant in case.repeats else [])) > 1:
-                measured.record((variant, number, 0), {"diversity": diversity(clips)})
+                image = next(take.image for take in own if take)
+                measured.record((variant, number, 0), {"diversity": diversity(clips, image)})
 
     side_by_side(measure_prompt, range(len(cases)), "measuring prompts")
     if all(np.isnan(own["diversity"]).all() for own in measured.values.values()):

@@ -12,12 +12,12 @@ from transformers import AutoProcessor, Idefics2Model, Idefics2PreTrainedModel
 
 from anialign.cache import Arrays, cached, folder_digest
 from anialign.errors import UserError
-from anialign.files import digest, file_digest
+from anialign.files import digest
 from anialign.models.evaluation.cases import Take
 from anialign.models.evaluation.catalogue import VIDEOSCORE_OUTPUTS
 from anialign.models.hub import SUFFIXES, load_weights, model_folder
 from anialign.settings import VideoScoreSettings
-from anialign.video import Video
+from anialign.video import READER_DIGEST, clip_digest, without_bars
 
 IN_A_SCRIPT = re.compile(r'REGRESSION_QUERY_PROMPT\s*=\s*"""(.*?)"""', re.DOTALL)
 
@@ -42,7 +42,9 @@ class VideoScore:
         self._key = digest(folder_digest(self.folder, SUFFIXES), self.frames, self.instruction)
 
     def __call__(self, take: Take) -> dict[str, float]:
-        key = digest(self._key, file_digest(take.clip), take.prompt)
+        key = digest(
+            self._key, READER_DIGEST, clip_digest(take.clip), take.image and clip_digest(take.image), take.prompt
+        )
         return dict(
             zip(VIDEOSCORE_OUTPUTS, cached("videoscore", key, lambda: self._score(take))["scores"], strict=True)
         )
@@ -50,7 +52,7 @@ class VideoScore:
     @torch.inference_mode()
     def _score(self, take: Take) -> Arrays:
         processor, network = self._loaded
-        video = Video(take.clip)
+        video, _ = without_bars(take.clip, take.image)
         count = min(self.frames, len(video))
         frames = list(map(Image.fromarray, video.frames(np.arange(count) * len(video) // count)))
         # In a prompt, the marker would ask for a frame that is not there.

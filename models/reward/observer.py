@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from anialign.cache import Arrays, cached, folder_digest
-from anialign.errors import BadMedia, UserError
+from anialign.errors import UserError
 from anialign.files import digest, file_digest
 from anialign.images import read_image
 from anialign.models.hub import model_folder
@@ -23,7 +23,7 @@ from anialign.models.reward.patches import Patches
 from anialign.models.reward.phrases import PHRASES
 from anialign.models.reward.presets import Backbones
 from anialign.models.reward.steadiness import trace_steadiness
-from anialign.video import READER_DIGEST, Reel, Video
+from anialign.video import READER_DIGEST, WHOLE, Box, Reel, Video, clip_digest, without_bars
 
 # The modules that decide what a cache entry holds.
 SOURCES = (
@@ -41,22 +41,28 @@ class Observer:
         self._looking = [RLock() for _ in range(64)]
 
     def observe(self, clip: Path, prompt: str, image: Path | None) -> Observation:
-        return self.observe_made(_content(clip), lambda: Video(clip), prompt, image)
+        return self.observe_made(clip_digest(clip), lambda: without_bars(clip, image), prompt, image)
 
     def observe_made(
-        self, content: str, make: Callable[[], Video | Reel], prompt: str, image: Path | None
+        self, content: str, make: Callable[[], tuple[Video | Reel, Box]], prompt: str, image: Path | None
     ) -> Observation:
-        """`content` names the frames, which are made only if the cache lacks them."""
-        seen_image = self.look(image) if image else None
-        key = digest(self._key, content, image and (_content(image), self._cast_key))
-        seen_clip = cached("clips", key, lambda: self._look_at_clip(make(), seen_image))
+        """`content` names the frames. If the cache lacks them, `make` returns them with the image's box."""
+
+        def look_at_clip() -> Arrays:
+            video, box = make()
+            seen = self._look_at_clip(video, self.look(image, box) if image else None)
+            return seen | {"image_box": np.array([(side.start or 0, side.stop or 0) for side in box])}
+
+        key = digest(self._key, content, image and (clip_digest(image), self._cast_key))
+        seen_clip = cached("clips", key, look_at_clip)
+        seen_image = self.look(image, image_box(seen_clip)) if image else None
         return Observation(seen_clip, self.read(prompt) if prompt.strip() else None, seen_image, self.phrases)
 
-    def look(self, image: Path) -> Arrays:
-        key = digest(self._key, _content(image))
+    def look(self, image: Path, box: Box = WHOLE) -> Arrays:
+        key = digest(self._key, clip_digest(image), repr(box))
         # Clips that share an image come together, and all but the first wait for what it finds.
         with self._looking[int(key, 16) % len(self._looking)]:
-            return cached("images", key, lambda: self.look_at_image(image))
+            return cached("images", key, lambda: self.look_at_image(image, box))
 
     def read(self, text: str) -> Arrays:
         def embed() -> Arrays:
@@ -84,7 +90,7 @@ class Observer:
 
     @cached_property
     def _cast_key(self) -> list[list[str]]:
-        return [[_content(path) for path in member] for member in self.cast]
+        return [[clip_digest(path) for path in member] for member in self.cast]
 
     @cached_property
     def _seen_cast(self) -> list[list[Arrays]]:
@@ -93,8 +99,8 @@ class Observer:
                 raise UserError(f"{path}: no character was found in this reference picture. Crop it, or remove it.")
         return [[self.look(path) for path in member] for member in self.cast]
 
-    def look_at_image(self, path: Path) -> Arrays:
-        original = read_image(path)
+    def look_at_image(self, path: Path, box: Box = WHOLE) -> Arrays:
+        original = np.ascontiguousarray(read_image(path)[box])
         image = scaled_to_area(original, KEY_SIDE)
         patches = self.network("patches")([image], self.backbones.patch_side)[0]
         labels = self._find_characters(original, image, patches)
@@ -125,7 +131,7 @@ class Observer:
         patches = self.network("patches")(footage.keys, backbones.patch_side)
         every = backbones.key_frames // backbones.image_text_frames
         seen = {
-            "size": np.array([len(video), video.width, video.height]),
+            "size": np.array(video.stated_size),
             "fps": np.array(video.fps),
             "key_time": footage.key_times,
             "summary": np.stack([frame.summary for frame in patches]),
@@ -159,8 +165,7 @@ class Observer:
         return self._loaded[role]
 
 
-def _content(path: Path) -> str:
-    try:
-        return file_digest(path)
-    except OSError as error:
-        raise BadMedia(f"{path}: {error.strerror}.") from error
+def image_box(seen_clip: Arrays) -> Box:
+    """Return the box of its start image that a clip was compared with."""
+    rows, columns = (slice(start, stop) if stop else slice(None) for start, stop in seen_clip["image_box"].tolist())
+    return rows, columns

@@ -15,7 +15,7 @@ from anialign.models.reward.evidence import Observation
 from anialign.models.reward.footage import scaled_to_area
 from anialign.models.reward.model import RewardModel
 from anialign.models.reward.observer import Observer
-from anialign.video import Reel, Video
+from anialign.video import WHOLE, Box, Reel, Video, clip_digest, without_bars
 
 # Each with the dimension that must notice it.
 SPOILERS: dict[spoiling.Change, str] = {
@@ -64,21 +64,31 @@ def run_probes(model: RewardModel, subjects: Sequence[Subject]) -> dict[str, Any
 
 def observe_copies(observer: Observer, subject: Subject, other: Subject | None) -> Iterator[tuple[str, Observation]]:
     """The `original`, then each copy that applies. `other`, from another source, lends its prompt and its picture."""
-    content = digest(file_digest(subject.clip), other and file_digest(other.clip), file_digest(Path(spoiling.__file__)))
+    content = digest(
+        *(path and clip_digest(path) for path in (subject.clip, subject.image, other and other.clip)),
+        file_digest(Path(spoiling.__file__)),
+    )
 
     @cache
+    def opened() -> tuple[Reel, Box]:
+        video, box = without_bars(subject.clip, subject.image)
+        return _reel(video, MOST_FRAMES), box
+
     def reel() -> Reel:
-        return _reel(subject.clip, MOST_FRAMES)
+        return opened()[0]
 
     def observe(name: str, make: Callable[[], Reel], image: Path | None = subject.image) -> Observation:
-        return observer.observe_made(digest(content, name, MOST_FRAMES, MOST_SIDE), make, subject.prompt, image)
+        def framed() -> tuple[Reel, Box]:
+            return make(), opened()[1] if image == subject.image else WHOLE
+
+        return observer.observe_made(digest(content, name, MOST_FRAMES, MOST_SIDE), framed, subject.prompt, image)
 
     original = observe("original", reel)
     yield "original", original
 
     @cache
     def specimen() -> spoiling.Specimen:
-        stranger = _reel((other or subject).clip, 1).pixels[0]
+        stranger = _reel(Video((other or subject).clip), 1).pixels[0]
         return spoiling.Specimen(reel(), original.clip.get("character_masks"), stranger)
 
     for change in (*SPOILERS, *HARMLESS, spoiling.on_twos, spoiling.mild_flicker):
@@ -115,8 +125,7 @@ def summarise_probes(clips: Sequence[Mapping[str, Scores]]) -> dict[str, Any]:
     }
 
 
-def _reel(clip: Path, most_frames: int) -> Reel:
-    video = Video(clip)
+def _reel(video: Video, most_frames: int) -> Reel:
     frames = video.frames(range(min(len(video), most_frames)))
     large = video.width * video.height > MOST_SIDE**2
     return Reel([scaled_to_area(frame, MOST_SIDE, 2) if large else frame for frame in frames], video.fps)
