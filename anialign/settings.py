@@ -29,11 +29,11 @@ class RatingsSettings(Section):
 
 class TablesSettings(Section):
     columns: dict[str, str] = {}
-    """From a table's own column names to ours, as in `{path_A: left, MQ: motion}`."""
+    """From a table's own column names to ours, as in `{path_A: left, MQ: motion}`. To `""` leaves a column out."""
     votes: dict[str, Literal["left", "right", "tie", ""]] = {}
     """From a table's own words for votes to ours, as in `{A: left, same: tie}`."""
     media: str | None = None
-    """The folder that an imported table's paths start from. Empty: the table's own."""
+    """The folder that an imported table's paths start from. Empty: the table's own. With `--set`, it holds once."""
 
     model_config = ConfigDict(coerce_numbers_to_str=True)
 

@@ -22,6 +22,8 @@ CHARACTERS = DATA / "characters"
 PROMPTS = DATA / "prompts.csv"
 CLIPS = DATA / "clips.csv"
 ANSWERS = DATA / "answers.jsonl"
+MEDIA = DATA / "media"
+SPLIT_RECORD = DATA / "splits.json"
 ROUNDS = DATA / "rounds"
 RUBRIC = Path("rubric.yaml")
 
@@ -39,6 +41,7 @@ CHAMPION = ARTIFACTS / "champion"
 STUDY = DATASET / "study.json"
 PICKS = DATASET / "picks.json"
 ORIGIN = DATASET / "origin.json"
+DATASET_SPLITS = DATASET / "splits.json"
 TEST_CLIPS = ARTIFACTS / "test_clips.json"
 TEST_SAMPLES = ARTIFACTS / "test_samples"
 
@@ -57,6 +60,8 @@ SAMPLES = Path("samples")
 """Every clip ever sampled here. Outside DVC's outputs, which are deleted when their stage reruns."""
 WORK = Path(".work")
 """Checkpoints, locks, logs and Prefect's database."""
+ANSWERED = WORK / "answered"
+"""Links to the files of `data/` that raters have answered about, which outlive a checkout of earlier data."""
 
 
 def is_workspace() -> bool:

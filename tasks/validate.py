@@ -1,5 +1,6 @@
 """Stage: check the tables, split them by source, write the dataset that the other stages read, and report on it."""
 
+from pathlib import Path
 from typing import Any
 
 import pandas as pd
@@ -18,21 +19,25 @@ from anialign.models.reward.cast import reference_pictures
 from anialign.progress import say
 from anialign.report.validation import validation_page
 from anialign.settings import Settings
+from anialign.tasks.last_dataset import recorded_splits
 from anialign.tasks.tracking import log_figures, log_files, tracked
 
 
 def run(settings: Settings) -> None:
-    collection = Collection.of_workspace(settings)
+    collection = Collection.of_workspace(settings, recorded_splits())
     if not collection.tables:
         raise UserError(
             f"There is neither {workspace.RATINGS} nor {workspace.PROMPTS}. "
             "Add them with `anialign dataset add --ratings FILE --prompts FILE`."
         )
+    if collection.records and collection.records[-1].shares != settings.split.model_dump():
+        say("The `split` settings have changed, so sources with no split of their own are dealt again.")
     cast = reference_pictures(workspace.CHARACTERS) if workspace.CHARACTERS.exists() else []
     for picture in (picture for member in cast for picture in member):
         read_image(picture)
     with written_whole(workspace.DATASET) as folder:
         clips, prompts = write_dataset(folder, collection)
+        _record_splits(collection, folder)
         # The reward's stages depend on this file, and so on the pictures, which may not exist.
         write_json(folder / "characters.json", [[file_digest(picture) for picture in member] for member in cast])
         write_json(folder / workspace.ORIGIN.name, {"simulated": collection.simulated})
@@ -46,11 +51,21 @@ def run(settings: Settings) -> None:
     for kind, counts in report["splits"].items():
         say(f"{kind}: " + ", ".join(f"{count} {split}" for split, count in counts.items()))
     if report["weaknesses"]:
-        say(f"{len(report['weaknesses'])} weaknesses in {workspace.VALIDATION_PAGE}, first: {report['weaknesses'][0]}")
+        count, first = len(report["weaknesses"]), report["weaknesses"][0]
+        say(f"{count} {'weakness' if count == 1 else 'weaknesses'} in {workspace.VALIDATION_PAGE}, first: {first}")
     with tracked("validate", settings):
         log_figures({key: report[key] for key in ("splits", "ratings", "alpha")})
         log_files(workspace.VALIDATION_PAGE)
         log_files(workspace.CLIP_RATINGS)
+
+
+def _record_splits(collection: Collection, folder: Path) -> None:
+    record = collection.split_record()
+    record.write(folder / workspace.DATASET_SPLITS.name)
+    # `anialign run` has seen to this before it versions the data. Under `dvc repro`, nothing else can.
+    if not collection.splits_follow_from_data():
+        record.write(workspace.SPLIT_RECORD)
+        say(f"{workspace.SPLIT_RECORD} now keeps the old rows in their splits. Version it with `dvc add data`.")
 
 
 def _duels(mode: str, with_simulated: bool) -> list[dict[str, Any]]:

@@ -6,7 +6,14 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Option, Typer
 
 from anialign import workspace
-from anialign.cli.workspaces import Assignments, TableFile, add_to_workspace, checked_tables, settings_for
+from anialign.cli.workspaces import (
+    Assignments,
+    TableFile,
+    add_to_workspace,
+    checked_tables,
+    import_settings,
+    settings_for,
+)
 from anialign.errors import UserError
 from anialign.files import refuse_full
 
@@ -21,7 +28,7 @@ Generator = Annotated[str | None, Option(metavar="NAME", help="The name that the
 
 @dataset.command()
 def cut(
-    folder: Annotated[Path, Argument(metavar="FOLDER")],
+    footage: Annotated[Path, Argument(metavar="FOLDER|FILM")],
     out: Annotated[Path, Argument(metavar="OUT")],
     actions: Annotated[Path | None, Option(metavar="FILE", help="An action on each line, in place of ours.")] = None,
     per_action: Annotated[int, Option(min=1, help="The most shots kept of one action.")] = 50,
@@ -37,7 +44,7 @@ def cut(
             raise UserError(f"{file}: no such file.")
     from anialign.tasks.footage import ACTIONS, Choices, make_prompts
 
-    errors = make_prompts(folder, out, Choices(actions or ACTIONS, per_action, captions, captioner))
+    errors = make_prompts(footage, out, Choices(actions or ACTIONS, per_action, captions, captioner))
     print(out / "prompts.csv")
     if errors:
         raise UserError("\n".join(errors))
@@ -60,7 +67,7 @@ def add(
     from anialign.dataset.pool import clips_table
 
     workspace.require_workspace()
-    settings = settings_for(Path(), assignments)
+    settings = import_settings(settings_for(Path(), assignments), assignments)
     tables: dict[str, Table] = checked_tables({"ratings": ratings, "votes": votes, "prompts": prompts}, settings)
     if clips:
         tables["clips"] = clips_table(clips, generator, settings)

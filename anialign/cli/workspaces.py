@@ -1,14 +1,16 @@
 """Commands that make a workspace, and what all commands in one share."""
 
 import os
-from contextlib import chdir
+import sqlite3
+from collections.abc import Iterator
+from contextlib import chdir, contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
 from anialign import workspace
-from anialign.errors import UserError
+from anialign.errors import RunError, UserError, shortage
 from anialign.progress import say
 
 if TYPE_CHECKING:
@@ -22,6 +24,12 @@ TableFile = Annotated[Path | None, Option(metavar="FILE", help="CSV, TSV, xlsx, 
 SettingsFile = Annotated[
     str | None, Option("--settings", metavar="FILE|paper", help="Take settings from a YAML file, or the paper's.")
 ]
+
+# What `init` makes in a folder.
+WORKSPACE_PARTS = (
+    *(".dvc", ".dvcignore", ".gitignore"),
+    *(workspace.GRAPH, workspace.CODE_HASHES, workspace.DATA, workspace.WORK),
+)
 
 
 def demo(
@@ -61,19 +69,36 @@ def init(
     """Make a workspace, copying in your tables and their media. Either table may come later."""
     from anialign.dataset.collection import FILES
     from anialign.flows.preparation import create_workspace
-    from anialign.locking import exclusive_run
+    from anialign.params import parse_assignments
 
     settings, given = settings_for(folder, assignments, file), {"ratings": ratings, "votes": votes, "prompts": prompts}
     for kind, path in given.items():
         if path and (folder / FILES[kind]).exists():
             raise UserError(f"{folder / FILES[kind]} exists, and is never overwritten. Use `anialign dataset add`.")
-    tables = checked_tables(given, settings)
-    home = _enter(folder)
-    with exclusive_run():
-        create_workspace(settings)
-        if tables:
-            add_to_workspace(tables, settings)
-    print(f"{home} is ready. Run `anialign run` in it.")
+    with _disk_full_as("Nothing was made."):
+        tables = checked_tables(given, import_settings(settings, assignments, file))
+        media_for_now = tables and parse_assignments(assignments or []).get("tables", {}).get("media")
+        if media_for_now:
+            # It says where these tables' files are, and would lead the next batch to them too.
+            settings = settings.changed({"tables": {"media": settings_for(folder, None).tables.media}})
+        with _new_workspace(folder):
+            create_workspace(settings)
+            if tables:
+                add_to_workspace(tables, settings)
+    if media_for_now:
+        say("tables.media held for these tables only. Give it again with `dataset add`, or put it in params.yaml.")
+    print(f"{Path.cwd()} is ready. Run `anialign run` in it.")
+
+
+def import_settings(settings: "Settings", assignments: list[str] | None, file: str | None = None) -> "Settings":
+    """Return the settings to read a user's tables with, which know what came only from `params.yaml`."""
+    from anialign.dataset.inherited import for_import
+    from anialign.params import parse_assignments, read_changes
+    from anialign.settings import merge
+
+    changes = read_changes(file) if file else {}
+    merge(changes, parse_assignments(assignments or []))
+    return for_import(settings, changes)
 
 
 def checked_tables(given: dict[str, Path | None], settings: "Settings") -> dict[str, "Table"]:
@@ -92,10 +117,11 @@ def add_to_workspace(tables: dict[str, "Table"], settings: "Settings") -> None:
     from anialign.dataset.importing import add_tables
     from anialign.flows.data_version import record_data_version
     from anialign.locking import exclusive_run
+    from anialign.tasks.last_dataset import recorded_splits
 
-    with exclusive_run():
-        add_tables(tables, settings)
-        record_data_version()
+    with _disk_full_as("Nothing was added."), exclusive_run():
+        report = add_tables(tables, settings, recorded_splits(), commit=record_data_version)
+    say("\n".join(report))
 
 
 def settings_for(
@@ -117,13 +143,47 @@ def settings_for(
     return settings
 
 
-def _enter(folder: Path) -> Path:
+@contextmanager
+def _disk_full_as(outcome: str) -> Iterator[None]:
+    """Report a full disk as a failure with this outcome, whichever library met it and whatever it made of it."""
+    try:
+        yield
+    except Exception as error:
+        cause: BaseException | None = error
+        while cause and not (isinstance(cause, OSError | sqlite3.Error) and shortage(cause)):
+            cause = cause.__cause__ or cause.__context__
+        if not cause:
+            raise
+        raise RunError(f"{outcome} {shortage(cause)}") from cause
+
+
+@contextmanager
+def _new_workspace(folder: Path) -> Iterator[None]:
+    """Enter and lock the folder. If the block fails, leave it as it was, so that the command can be repeated."""
+    from anialign.dataset.rollback import removed_on_failure, restored_on_failure
+    from anialign.locking import exclusive_run
+
+    home = folder.resolve()
+    missing = [path for path in (home, *home.parents) if not path.exists()]
+    with removed_on_failure() as made:
+        made += missing[-1:]
+        _enter(folder)
+        before = set(home.iterdir())
+        with exclusive_run(), restored_on_failure(workspace.PARAMS, workspace.DATA_VERSION, workspace.SPLIT_RECORD):
+            try:
+                yield
+            finally:
+                made += [home / name for name in WORKSPACE_PARTS if home / name not in before]
+
+
+def _enter(folder: Path) -> None:
     from anialign.flows.layout import refuse_foreign_project
 
     try:
         folder.mkdir(parents=True, exist_ok=True)
     except OSError as error:
+        if shortage(error):
+            raise
         raise UserError(f"{folder}: it cannot be made a workspace ({error.strerror}).") from error
     os.chdir(folder)
     refuse_foreign_project()
-    return Path.cwd()

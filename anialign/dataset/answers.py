@@ -14,6 +14,8 @@ from dataclasses import asdict, astuple, dataclass, field
 from pathlib import Path
 from typing import Any
 
+from anialign.dataset.answered_files import AnsweredFiles
+from anialign.dataset.spelling import composed
 from anialign.dataset.table import Table
 from anialign.dimensions import DIMENSIONS
 from anialign.errors import UserError
@@ -36,7 +38,7 @@ class Answer:
 
 class AnswerLog:
     def __init__(self, database: Path, copy: Path) -> None:
-        self.database, self.copy = database, copy
+        self.database, self.copy, self.files = database, copy, AnsweredFiles(copy.parent)
         with self._connected() as connection:
             refuse_newer(database, "answers", connection.execute("PRAGMA user_version").fetchone()[0])
             connection.execute(f"PRAGMA user_version = {VERSIONS['answers']}")
@@ -63,6 +65,9 @@ class AnswerLog:
         answers = [
             Answer(mode, who, item, json.loads(said), bool(flag), *rest) for mode, who, item, said, flag, *rest in rows
         ]
+        # The files come first. Once an answer is in the copy, a missing file is taken to be removed on purpose.
+        known = {each.id for each in copied}
+        self.files.secure((each.content or {}, each.id not in known) for each in _standing(answers))
         if len(answers) > len(copied):
             lines = [{"format": VERSIONS["answers"]}, *map(asdict, answers)]
             write_text(self.copy, "".join(json.dumps(line, ensure_ascii=False) + "\n" for line in lines))
@@ -76,7 +81,11 @@ class AnswerLog:
 
 def standing_answers(copy: Path) -> list[Answer]:
     """Each rater's last word on each item, skips left out."""
-    last = {(each.mode, each.rater, each.item, each.simulated): each for each in _read_copy(copy)}
+    return _standing(_read_copy(copy))
+
+
+def _standing(answers: Iterable[Answer]) -> list[Answer]:
+    last = {(each.mode, composed(each.rater), each.item, each.simulated): each for each in answers}
     return [each for each in last.values() if each.content]
 
 

@@ -1,23 +1,29 @@
 """What each kind of table must hold. A check adds each file's path and digest, and the problems that it finds."""
 
-import re
-import unicodedata
 from collections.abc import Sequence
 from pathlib import Path
 
 import great_expectations.expectations as expect
 import pandas as pd
 
+from anialign.dataset.columns import KNOWN_COLUMNS, LABELS, number
 from anialign.dataset.expectations import Rule, enforce
 from anialign.dataset.media import inspect_media
 from anialign.dataset.records import VOTES
+from anialign.dataset.spelling import composed, folded
 from anialign.dataset.splits import SPLITS
-from anialign.dataset.table import KNOWN_COLUMNS, Table, read_prompts, read_table
+from anialign.dataset.table import Table, each_distinct, read_prompts, read_table
 from anialign.dimensions import DIMENSIONS, MOST_PROMPT_LETTERS
 from anialign.errors import UserError
 from anialign.settings import Settings
 
-NUMBER = r"^(?:[+-]?(?:\d+(?:[.,]\d*)?|[.,]\d+)(?:[eE][+-]?\d+)?)?$"
+# Our own columns that a kind of table has no use for. A table of clips serves as one of prompts.
+UNUSED = {
+    "ratings": ("left", "right"),
+    "votes": ("clip",),
+    "prompts": ("left", "right", *DIMENSIONS),
+    "clips": ("left", "right", *DIMENSIONS),
+}
 
 
 def checked_file(kind: str, path: Path, settings: Settings) -> Table:
@@ -28,6 +34,10 @@ def checked_file(kind: str, path: Path, settings: Settings) -> Table:
 
 
 def check_table(kind: str, table: Table, settings: Settings) -> Table:
+    if unused := [name for name in UNUSED[kind] if (table.rows[name] != "").any()]:
+        listed = ", ".join(f"`{name}`" for name in unused)
+        table.notes.append(f"{table.path}: it is read as {kind}, which leaves out {listed}.")
+    _note_lookalikes(table)
     if kind == "ratings":
         return _check_ratings(table, settings.ratings.scale)
     return {"votes": _check_votes, "prompts": _check_prompts, "clips": _check_clips}[kind](table)
@@ -44,12 +54,13 @@ def _check_ratings(table: Table, scale: Sequence[float]) -> Table:
     rated = _judged_dimensions(table)
     rows = _prepare(table, ["clip", "image"])
     for dimension in DIMENSIONS:
-        plain = {cell: unicodedata.normalize("NFKC", cell) for cell in rows[dimension].unique()}
-        rows[f"{dimension}_value"] = (
-            rows[dimension].map({cell: _number(text) for cell, text in plain.items()}).astype(float)
-        )
+        numbers = {cell: number(cell) for cell in rows[dimension].unique()}
+        rows[f"{dimension}_value"] = rows[dimension].map(numbers).astype(float)
         rows[f"{dimension}_fits"] = rows[f"{dimension}_value"].notna() | (rows[dimension] == "")
 
+    # Two spellings of its prompt would make two clips of one.
+    alike = [rows["clip_path"], each_distinct(rows["prompt"], composed)]
+    rows["prompt"] = rows["prompt"].groupby(alike).transform("first")
     lines = rows.index.to_series()
     checked = rows.assign(
         first_rated=lines.groupby([rows["clip_path"], rows["rater"]]).transform("first"),
@@ -64,10 +75,13 @@ def _check_ratings(table: Table, scale: Sequence[float]) -> Table:
     enforce(table, checked, rules)
 
     named = checked[checked["clip"] != ""].assign(this_line=lines)
-    repeats = [_first("first_rated", "{clip} has a rating by the same rater on line {first_rated}. " + advice)]
+    repeats = [_first("first_rated", "{clip} has a rating by the same rater on {unit} {first_rated}. " + advice)]
     for column in ("prompt", "image_digest", "group", "generator"):
+        named[column] = each_distinct(named[column], composed)
         named[f"first_{column}"] = named.groupby("clip_path")[column].transform("first")
-        cause = f"{{clip}} has another {column.removesuffix('_digest')} on line {{first_named}}. Give it the same one."
+        cause = (
+            f"{{clip}} has another {column.removesuffix('_digest')} on {{unit}} {{first_named}}. Give it the same one."
+        )
         repeats.append(Rule(expect.ExpectColumnPairValuesToBeEqual(column_A=column, column_B=f"first_{column}"), cause))
     enforce(table, named, repeats)
     return table
@@ -97,7 +111,7 @@ def _check_votes(table: Table) -> Table:
         _filled("right"),
         *_shared_rules(["left", "right", "image"]),
         _one_of("two_clips", [True], "left and right are the same clip."),
-        _first("first_seen", "{rater} voted on this pair on line {first_seen} too. Keep one row."),
+        _first("first_seen", "{rater} voted on this pair on {unit} {first_seen} too. Keep one row."),
         *(
             _one_of(
                 name,
@@ -124,7 +138,7 @@ def _check_prompts(table: Table) -> Table:
         _filled("prompt"),
         _filled("image"),
         *_shared_rules(["image"]),
-        _first("first_seen", "the same as line {first_seen}. Keep one row."),
+        _first("first_seen", "the same as {unit} {first_seen}. Keep one row."),
     ]
     enforce(table, rows.assign(this_line=lines, first_seen=same), rules)
     return table
@@ -138,7 +152,7 @@ def _judged_dimensions(table: Table) -> list[str]:
 
 
 def _prepare(table: Table, media: Sequence[str]) -> pd.DataFrame:
-    table.rows["split"] = table.rows["split"].map(str.lower)
+    table.rows["split"] = each_distinct(table.rows["split"], folded)
     for column in media:
         # Two spellings of one path are one file.
         paths = {cell: cell and table.locate(cell).as_posix() for cell in table.rows[column].unique()}
@@ -148,8 +162,17 @@ def _prepare(table: Table, media: Sequence[str]) -> pd.DataFrame:
     return table.rows
 
 
-def _number(cell: str) -> float | None:
-    return float(cell.replace(",", ".")) if cell and re.match(NUMBER, cell) else None
+def _note_lookalikes(table: Table) -> None:
+    for name in ("rater", *LABELS):
+        spellings: dict[str, dict[str, None]] = {}
+        for cell in table.rows[name].unique():
+            spellings.setdefault(folded(cell).rstrip("."), {})[composed(cell)] = None
+        if alike := [" and ".join(f"`{cell}`" for cell in own) for own in spellings.values() if len(own) > 1]:
+            more = f", and {len(alike) - 3} more such" if len(alike) > 3 else ""
+            table.notes.append(
+                f"{table.path}: {name} has {', '.join(alike[:3])}{more}. They count as different; "
+                "if they are one, spell them alike."
+            )
 
 
 def _filled(column: str) -> Rule:

@@ -1,7 +1,7 @@
 """All that a workspace's `data/` holds, checked, and placed in splits."""
 
-from dataclasses import dataclass, field
-from functools import cached_property
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
 from pathlib import Path
 
 import pandas as pd
@@ -9,9 +9,11 @@ import pandas as pd
 from anialign import workspace
 from anialign.dataset.answers import feedback_tables, standing_answers
 from anialign.dataset.checks import check_table, checked_file
-from anialign.dataset.splits import Row, assign_splits
-from anialign.dataset.table import ABOUT_A_CLIP, MEDIA_COLUMNS, Table, refuse_problems
-from anialign.progress import say
+from anialign.dataset.columns import MEDIA_COLUMNS
+from anialign.dataset.split_record import SplitRecord, combined, split_records
+from anialign.dataset.splits import Placement, Row, assign_splits
+from anialign.dataset.table import ABOUT_A_CLIP, Table, counted, refuse_problems
+from anialign.errors import UserError
 from anialign.settings import Settings
 
 FILES = {"clips": workspace.CLIPS, "ratings": workspace.RATINGS, "votes": workspace.VOTES, "prompts": workspace.PROMPTS}
@@ -23,9 +25,11 @@ class Collection:
     tables: list[tuple[str, Table]] = field(default_factory=list)
     """Each with its kind, a key of FILES."""
     simulated: bool = False
+    records: list[SplitRecord] = field(default_factory=list)
+    """The splits that rows have had."""
 
     @classmethod
-    def of_workspace(cls, settings: Settings) -> "Collection":
+    def of_workspace(cls, settings: Settings, records: list[SplitRecord] | None = None) -> "Collection":
         tables = [(kind, checked_file(kind, path, settings)) for kind, path in FILES.items() if path.exists()]
         answers = standing_answers(workspace.ANSWERS)
         judged = any(kind in ("ratings", "votes") for kind, _ in tables)
@@ -37,7 +41,7 @@ class Collection:
             tables.append((kind, check_table(kind, table, settings)))
         refuse_problems(*(table for _, table in tables))
         simulated = (judged and settings.ratings.simulated) or any(a.simulated and a.mode != "compare" for a in used)
-        return cls(settings, tables, simulated)
+        return cls(settings, tables, simulated, split_records() if records is None else records)
 
     @cached_property
     def placed(self) -> list[pd.DataFrame]:
@@ -45,12 +49,38 @@ class Collection:
         # Prompts come last, which settles their splits first.
         order = sorted(range(len(self.tables)), key=lambda number: self.tables[number][0] == "prompts")
         share = self.settings.split
-        found = assign_splits([_split_rows(self.tables[number][1]) for number in order], share.test, share.validation)
+        earlier = combined(self.records, share.model_dump()).placements
+        found = assign_splits([self._split_rows[number] for number in order], share.test, share.validation, earlier)
         frames = {
             number: self.tables[number][1].rows.assign(source=[s for s, _ in own], split=[s for _, s in own])
             for number, own in zip(order, found, strict=True)
         }
         return [frames[number] for number in range(len(order))]
+
+    def split_record(self) -> SplitRecord:
+        """Return where each row is now, and where the rows that have since been removed were."""
+        splits: dict[Row, str] = {}
+        for rows, placed in zip(self._split_rows, self.placed, strict=True):
+            splits.update(zip(rows, placed["split"], strict=True))
+        # Of the rows that share a file, one that states its split counts.
+        ordered = sorted(splits, key=lambda row: bool(row.split))
+        now = {key: Placement(splits[row], row.split) for row in ordered for key in row.identities()}
+        shares = self.settings.split.model_dump()
+        return combined([*self.records, SplitRecord(shares, now)], shares)
+
+    def splits_follow_from_data(self) -> bool:
+        """Whether `data/` alone, without the last dataset's record, puts every row in the same split."""
+        alone, shares = replace(self, records=split_records(lambda _: None)), self.settings.split.model_dump()
+        if combined(alone.records, shares) == combined(self.records, shares):
+            return True
+        try:
+            return all(a["split"].equals(b["split"]) for a, b in zip(alone.placed, self.placed, strict=True))
+        except UserError:
+            return False
+
+    @cached_property
+    def _split_rows(self) -> list[list[Row]]:
+        return [_rows_to_split(table) for _, table in self.tables]
 
     def rows(self, kind: str) -> pd.DataFrame:
         """The rows of every table of that kind. Empty, and without columns, if there is none."""
@@ -68,22 +98,27 @@ def _bring_up_to_date(answers: Table, listed: list[Table]) -> None:
         rows.loc[known, list(ABOUT_A_CLIP)] = about.loc[paths[known]].to_numpy()
     there = rows[list(MEDIA_COLUMNS)].map(lambda cell: not cell or answers.locate(cell).exists()).all(axis=1)
     if not there.all():
-        say(f"{answers.path}: {(~there).sum()} answers are about files that have been removed, and are left out.")
+        gone = next(cell for cell in rows[~there].iloc[0][list(MEDIA_COLUMNS)] if not answers.locate(cell).exists())
+        answers.notes.append(
+            f"{answers.path}: {counted((~there).sum(), 'answer')} left out, for files that have been removed, "
+            f"such as {answers.locate(gone)}. An answer counts again when its files are back."
+        )
         answers.rows = rows[there].copy()
 
 
-def _split_rows(table: Table) -> list[Row]:
+def _rows_to_split(table: Table) -> list[Row]:
     place, rows = f"{Path(table.path)}, {table.unit}", table.rows
-    contents = [rows[name] for name in ("clip_digest", "left_digest", "right_digest") if name in rows] or [
-        [""] * len(rows)
-    ]
+    clips = [name for name in ("clip", "left", "right") if f"{name}_digest" in rows]
     columns = (
         rows.index,
         rows["group"],
         rows["image_digest"],
         rows["prompt"],
-        zip(*contents, strict=True),
+        zip(*(rows[f"{name}_digest"] for name in clips), strict=True) if clips else [()] * len(rows),
         rows["split"],
         rows["episode"],
+        zip(*(rows[name] for name in (*clips, "image")), strict=True),
     )
-    return [Row(f"{place} {line}", *cells) for line, *cells in zip(*columns, strict=True)]
+    emptied = "split" in table.columns and bool((rows["split"] == "").all())
+    row = partial(Row, editable=table.path != workspace.ANSWERS, emptied=emptied)
+    return [row(f"{place} {line}", *cells) for line, *cells in zip(*columns, strict=True)]

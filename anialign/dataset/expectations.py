@@ -14,7 +14,7 @@ from anialign.dataset.table import Table
 class Rule:
     expectation: Any
     cause: str
-    """Says what is wrong with a row that fails; `{column}` stands for its cell."""
+    """Says what is wrong with a row that fails; `{column}` stands for its cell, and `{unit}` for line or row."""
 
 
 def enforce(table: Table, checked: pd.DataFrame, rules: Sequence[Rule]) -> None:
@@ -30,4 +30,4 @@ def enforce(table: Table, checked: pd.DataFrame, rules: Sequence[Rule]) -> None:
         if "unexpected_index_list" not in outcome.result:
             raise RuntimeError(f"{rule.expectation.expectation_type} did not run: {outcome.exception_info}")
         for line, row in checked.loc[outcome.result["unexpected_index_list"]].to_dict("index").items():
-            table.complain(line, rule.cause.format_map(row))
+            table.complain(line, rule.cause.format_map(row | {"unit": table.unit}))

@@ -1,52 +1,63 @@
-"""Adds checked tables and their media to a workspace's `data/`. Nothing that is there is changed or moved."""
+"""Adds checked tables and their media to a workspace's `data/`. No cell or file that is there is changed or moved."""
 
 import shutil
-from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
+from unicodedata import normalize
 
 import pandas as pd
 
 from anialign import workspace
-from anialign.dataset.checks import check_table, unit_values
+from anialign.dataset.checks import UNUSED, check_table, unit_values
 from anialign.dataset.collection import FILES, Collection
-from anialign.dataset.table import KNOWN_COLUMNS, MEDIA_COLUMNS, Table, refuse_problems, write_csv
+from anialign.dataset.columns import KNOWN_COLUMNS, MEDIA_COLUMNS
+from anialign.dataset.merging import merge_rows
+from anialign.dataset.rollback import removed_on_failure, restored_on_failure
+from anialign.dataset.spelling import composed
+from anialign.dataset.split_record import SplitRecord
+from anialign.dataset.table import Table, refuse_problems, write_csv
 from anialign.dimensions import DIMENSIONS
 from anialign.errors import UserError
 from anialign.files import digest, written_whole
-from anialign.progress import say
 from anialign.settings import Settings
+from anialign.video import clip_files
 
 
-def add_tables(new: Mapping[str, Table], settings: Settings) -> None:
-    """`new` is by kind. Either all of it is added, or none."""
-    before = Collection.of_workspace(settings)
-    # Each old row's split is written down, or a new row that ties it to others could move it.
-    kept = {
+def add_tables(
+    new: Mapping[str, Table],
+    settings: Settings,
+    records: list[SplitRecord] | None = None,
+    commit: Callable[[], None] = lambda: None,
+) -> list[str]:
+    """Add the tables, which are given by kind, and return a line on each. Either all of it is added, or none.
+
+    `commit` is the last step, and if it fails, the tables and files are taken out again.
+    """
+    before = Collection.of_workspace(settings, records)
+    # Each old row's split is written down, where the user can see and change it.
+    merged = {
         kind: _with_own_columns(table, rows)
         for (kind, table), rows in zip(before.tables, before.placed, strict=True)
         if table.path == FILES[kind]
     }
-    copies: list[Path] = []
-    merged, checked = dict(kept), [each for each in before.tables if each[1].path == workspace.ANSWERS]
-    try:
-        for kind, table in new.items():
-            incoming = _moved_in(table, copies)
-            if kind == "prompts":
-                # A table of clips serves as one of prompts.
-                incoming = incoming.drop(columns=["generator", "rater", *DIMENSIONS], errors="ignore").drop_duplicates()
-            merged[kind] = _appended(kept.get(kind, pd.DataFrame()), incoming, FILES[kind])
-        for kind, rows in merged.items():
-            table = Table.of(FILES[kind], rows.to_dict("records"), "row")
-            checked.append((kind, check_table(kind, table, settings)))
-        refuse_problems(*(table for _, table in checked))
-        _ = Collection(settings, checked).placed
-    except UserError as error:
-        for copy in copies:
-            copy.unlink()
-        raise UserError(f"Nothing was added. With the new rows after the old ones:\n{error}") from error
-    for kind, rows in merged.items():
-        write_csv(FILES[kind], rows)
+    report = []
+    with removed_on_failure() as made:
+        try:
+            for kind, table in new.items():
+                incoming = _moved_in(table, made).drop(columns=list(UNUSED[kind]), errors="ignore")
+                if kind == "prompts":
+                    # A table of clips serves as one of prompts.
+                    incoming = incoming.drop(columns=["generator", "rater"], errors="ignore").drop_duplicates()
+                merged[kind], summary = merge_rows(kind, merged.get(kind, pd.DataFrame()), incoming, table)
+                report.append(f"{FILES[kind]}: {summary}")
+            _check_together(merged, before)
+        except UserError as error:
+            raise UserError(f"Nothing was added. {error}") from error
+        with restored_on_failure(*(FILES[kind] for kind in merged)):
+            for kind, rows in merged.items():
+                write_csv(FILES[kind], rows)
+            commit()
+    return report
 
 
 def rescale(ratings: Table, given: Sequence[float], wanted: Sequence[float]) -> None:
@@ -56,25 +67,29 @@ def rescale(ratings: Table, given: Sequence[float], wanted: Sequence[float]) -> 
             ratings.rows.loc[values.index, name] = values.map("{:.6g}".format)
 
 
-def _appended(old: pd.DataFrame, new: pd.DataFrame, file: Path) -> pd.DataFrame:
-    rows = pd.concat([old, new], ignore_index=True).fillna("")
-    keys = list(rows[[name for name in rows if name in KNOWN_COLUMNS and name != "split"]].itertuples(index=False))
-    there, brought = Counter(keys[: len(old)]), keys[len(old) :]
-    # Equal votes without a rater are different people's, unless the whole table has been added before.
-    afresh = file == workspace.VOTES and not Counter(brought) <= there
-    fresh = [key not in there or (afresh and not getattr(key, "rater", "")) for key in brought]
-    say(f"{file}: {sum(fresh)} rows added" + ("." if all(fresh) else f", {fresh.count(False)} were there already."))
-    return rows[[True] * len(old) + fresh]
-
-
-def copy_in(original: Path, name: str, copies: list[Path] | None = None) -> str:
-    """Returns the path of the copy, from `data/`."""
-    if not (target := workspace.DATA / "media" / name).exists():
+def copy_in(original: Path, name: str, made: list[Path] | None = None) -> str:
+    """Copy a file or a folder of frames to `data/media/`, note it in `made`, and return its path from `data/`."""
+    if not (target := workspace.MEDIA / name).exists():
+        if made is not None:
+            made.append(target)
         with written_whole(target) as partial:
-            shutil.copyfile(original, partial)
-        if copies is not None:
-            copies.append(target)
-    return f"media/{name}"
+            if original.is_dir():
+                partial.mkdir()
+            for file in clip_files(original):
+                shutil.copyfile(file, partial / file.relative_to(original))
+    return target.relative_to(workspace.DATA).as_posix()
+
+
+def _check_together(merged: Mapping[str, pd.DataFrame], before: Collection) -> None:
+    checked = [each for each in before.tables if each[1].path == workspace.ANSWERS]
+    try:
+        for kind, rows in merged.items():
+            table = Table.of(FILES[kind], rows.to_dict("records"), "row")
+            checked.append((kind, check_table(kind, table, before.settings)))
+        refuse_problems(*(table for _, table in checked))
+        _ = Collection(before.settings, checked, records=before.records).placed
+    except UserError as error:
+        raise UserError(f"With the new rows after the old ones:\n{error}") from error
 
 
 def _with_own_columns(table: Table, placed: pd.DataFrame) -> pd.DataFrame:
@@ -83,18 +98,23 @@ def _with_own_columns(table: Table, placed: pd.DataFrame) -> pd.DataFrame:
     return pd.concat([placed[[name for name in KNOWN_COLUMNS if name in (*table.columns, "split")]], own], axis=1)
 
 
-def _moved_in(table: Table, copies: list[Path]) -> pd.DataFrame:
+def _moved_in(table: Table, made: list[Path]) -> pd.DataFrame:
     rows, home = table.rows.copy(), workspace.DATA.resolve()
     namesakes: dict[tuple[str, str], dict[Path, int]] = {}
+    present = {composed(path.name): path.name for path in workspace.MEDIA.glob("*")}
 
     def inside(cell: str, content: str) -> str:
         original = table.locate(cell).resolve()
         if original.is_relative_to(home):
             return original.relative_to(home).as_posix()
         # One file has one name, whichever table brings it. A table's own namesakes stay apart, even with equal bytes.
-        alike = namesakes.setdefault((content, original.name), {})
+        alike = namesakes.setdefault((content, composed(original.name)), {})
         mark = digest(content, alike.setdefault(original, len(alike)))[:8]
-        return copy_in(original, f"{original.stem[:60]}-{mark}{original.suffix}", copies)
+        stem, suffix = (original.name, "") if original.is_dir() else (original.stem, original.suffix)
+        name = f"{composed(stem)[:60]}-{mark}{suffix}"
+        # A name that is cut short is cut at another letter in each normal form.
+        forms = (composed(f"{normalize(form, stem)[:60]}-{mark}{suffix}") for form in ("NFC", "NFD"))
+        return copy_in(original, next((present[form] for form in forms if form in present), name), made)
 
     for column in (column for column in MEDIA_COLUMNS if f"{column}_digest" in rows):
         contents = dict(zip(rows[column], rows[f"{column}_digest"], strict=True))

@@ -19,7 +19,7 @@ def annotation_rows(item: Mapping[str, Any]) -> list[Mapping[str, Any]]:
         if not (annotation.get("was_cancelled") or annotation.get("skipped")):
             who, controls = annotation.get("completed_by"), dict[str, list[Any]]()
             for result in annotation.get("result") or []:
-                controls.setdefault(result.get("from_name", ""), []).append(result.get("value"))
+                controls.setdefault(str(result.get("from_name") or ""), []).append(result.get("value"))
             rows.append({**item["data"], **controls, "annotator": who.get("id") if isinstance(who, Mapping) else who})
     return rows or [{**item["data"], "annotator": None}]
 

@@ -4,8 +4,10 @@ import csv
 import io
 import json
 import zipfile
+import zlib
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -25,6 +27,8 @@ class Grid:
     rows: Iterable[tuple[int, list[str]]]
     unit: str = "line"
     """What a user would call the place of a row in this file."""
+    column_numbers: Sequence[int] = ()
+    """Where the columns lie in the file, if empty ones have been skipped."""
 
 
 def read_grid(path: Path, is_header: IsHeader) -> Grid | None:
@@ -71,27 +75,27 @@ def _records(path: Path, body: list[str], delimiter: str, header_line: int) -> I
 
 
 def _workbook(path: Path, is_header: IsHeader) -> Grid | None:
-    from openpyxl import load_workbook
+    from anialign.dataset.workbooks import read_sheets
 
     try:
         with zipfile.ZipFile(path) as archive:
             if sum(part.file_size for part in archive.infolist()) > MOST_BYTES / 4:
                 raise UserError(f"{path}: the workbook is too large. Save it as CSV.")
-        book = load_workbook(path, data_only=True)
-    except (zipfile.BadZipFile, KeyError, ValueError) as error:
+        grids = {title: grid for title, cells in read_sheets(path) if (grid := _sheet(cells, is_header))}
+    except (zipfile.BadZipFile, zlib.error, SyntaxError, LookupError, ValueError) as error:
         raise UserError(f"{path}: not an xlsx workbook, or a damaged or locked one ({error}).") from error
-    grids = {}
-    for sheet in book.worksheets:
-        rows = [[_text(cell) for cell in row] for row in sheet.iter_rows(values_only=True)]
-        # Cells merged down a column show one value for all their rows.
-        for merged in sheet.merged_cells.ranges:
-            for row in rows[merged.min_row : merged.max_row]:
-                row[merged.min_col - 1] = rows[merged.min_row - 1][merged.min_col - 1]
-        if line := next((line for line, row in enumerate(rows[:HEADER_WITHIN_LINES], 1) if is_header(row)), None):
-            grids[sheet.title] = Grid(rows[line - 1], line, list(enumerate(rows[line:], line + 1)), "row")
     if len(grids) > 1:
         raise UserError(f"{path}: the sheets {', '.join(grids)} each hold such a table. Give each a file of its own.")
     return next(iter(grids.values()), None)
+
+
+def _sheet(cells: Mapping[int, Mapping[int, Any]], is_header: IsHeader) -> Grid | None:
+    columns = sorted({column for row in cells.values() for column in row})
+    rows = ((line, [_text(row.get(column)) for column in columns]) for line, row in cells.items())
+    for line, row in islice(rows, HEADER_WITHIN_LINES):
+        if is_header(row):
+            return Grid(row, line, rows, "row", columns)
+    return None
 
 
 def _parquet(path: Path, is_header: IsHeader) -> Grid | None:
@@ -125,7 +129,14 @@ def _from_objects(path: Path, items: list[tuple[int, Any]], is_header: IsHeader,
     for number, item in items:
         if not isinstance(item, Mapping):
             raise UserError(f"{path}, {unit} {number}: expected an object with a key for each column.")
-    rows = [row for _, item in items for row in annotation_rows(item)]
+    rows: list[Mapping[str, Any]] = []
+    for number, item in items:
+        try:
+            rows += annotation_rows(item)
+        except (AttributeError, TypeError) as error:
+            raise UserError(
+                f"{path}, {unit} {number}: its annotations are not as Label Studio exports them."
+            ) from error
     numbers: Iterable[int] = (number for number, _ in items)
     if any("data" in item for _, item in items):
         numbers, unit = range(1, len(rows) + 1), "annotation"

@@ -1,7 +1,12 @@
-"""Unicode has two spellings of が or é: one character (NFC), or a letter and its mark (NFD), as macOS names files."""
+"""Names that look the same and are spelt differently.
+
+Unicode has two normal forms of が or é: one character (NFC), or a letter and its mark (NFD), as macOS names files.
+"""
 
 import os
+import re
 import unicodedata
+from collections.abc import Iterable
 from functools import lru_cache
 from pathlib import Path
 
@@ -9,6 +14,19 @@ from pathlib import Path
 def composed(text: str) -> str:
     """Return the NFC spelling, under which two texts that look the same compare equal."""
     return unicodedata.normalize("NFC", text)
+
+
+def folded(text: str) -> str:
+    """Return a word without what typing or saving changes: its case, its width, and the point of `12.0`."""
+    return re.sub(r"^(\d+)\.0+$", r"\1", unicodedata.normalize("NFKC", text).lower())
+
+
+def one_spelling(texts: Iterable[str], known: Iterable[str] = ()) -> list[str]:
+    """Return the texts, each spelt as the first that looks the same among `known` and themselves."""
+    first: dict[str, str] = {}
+    for text in known:
+        first.setdefault(composed(text), text)
+    return [first.setdefault(composed(text), text) for text in texts]
 
 
 def existing_spelling(path: Path) -> Path:

@@ -1,25 +1,43 @@
 """Splits by source: rows that share a group, an episode, a start image or a clip's content stay on one side."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from scipy.cluster.hierarchy import DisjointSet
 
+from anialign.dataset.spelling import composed
 from anialign.errors import UserError
-from anialign.files import derived_seed
+from anialign.files import derived_seed, digest
+from anialign.progress import say
 
 SPLITS = ("train", "validation", "test")
 
 
+class Placement(NamedTuple):
+    split: str
+    stated: str | None
+    """What the `split` column said at the time. None where that was not recorded."""
+
+
+Placements = Mapping[str, Placement]
+"""Where rows have been, under the keys that `Row.identities` gives."""
+
+
 @dataclass(frozen=True)
 class Row:
-    place: str
+    place: str = field(compare=False)
     group: str = ""
     image: str = ""
     prompt: str = ""
     clips: tuple[str, ...] = ()
     split: str = ""
     episode: str = ""
+    paths: tuple[str, ...] = ()
+    editable: bool = True
+    """False for an answer from the rating page, which has no `split` cell."""
+    emptied: bool = False
+    """Whether its table has a `split` column with nothing in it."""
 
     def ties(self) -> list[tuple[int, str]]:
         """What ties this row to others, the most lasting first."""
@@ -29,42 +47,124 @@ class Row:
         ties = [(0, self.image), (1, prompt), (2, self.group), *((3, clip) for clip in self.clips), (4, self.episode)]
         return [(rank, name) for rank, name in ties if name]
 
+    def contents(self) -> list[str]:
+        return [content for content in (self.image, *self.clips) if content]
 
-def assign_splits(tables: Sequence[Sequence[Row]], test: float, validation: float) -> list[list[tuple[str, str]]]:
-    """Each row's source and split. A split follows from its source's name, so new rows do not move old ones."""
-    linked = DisjointSet(tie for table in tables for row in table for tie in row.ties())
-    for first, *others in {tuple(row.ties()) for table in tables for row in table}:
-        for tie in others:
-            linked.merge(first, tie)
-    names = {linked[min(subset)]: "{}:{}".format(*min(subset)) for subset in linked.subsets()}
-    sources = [[names[linked[row.ties()[0]]] for row in table] for table in tables]
+    def wording(self) -> str:
+        return digest(self.paths, self.prompt, self.group, self.episode)
 
-    splits = _stated_splits(tables, sources)
-    stated = set(splits)
-    position = {source: derived_seed("split", source) / 2**32 for source in names.values()}
+    def identities(self) -> list[str]:
+        """Return what the row is known by later: its files' contents, and its wording in case they are retouched."""
+        return [*self.contents(), self.wording()]
+
+    def placements(self, earlier: Placements) -> list[Placement]:
+        known = [earlier[content] for content in self.contents() if content in earlier]
+        return known or ([earlier[key]] if earlier and (key := self.wording()) in earlier else [])
+
+
+def assign_splits(
+    tables: Sequence[Sequence[Row]], test: float, validation: float, earlier: Placements | None = None
+) -> list[list[tuple[str, str]]]:
+    """Return each row's source and split.
+
+    A source stays where its rows have been, or is where they say. Any other's split follows from a hash of its name.
+    """
+    earlier = earlier or {}
+    source_of = _sources(dict.fromkeys(row for table in tables for row in table), earlier)
+    splits, stated, settled = _fixed_splits(source_of, earlier)
+    position = {source: derived_seed("split", source) / 2**32 for source in set(source_of.values())}
     for source in position.keys() - splits.keys():
         at = position[source]
         splits[source] = "test" if at < test else "validation" if at < test + validation else "train"
-    settled: set[str] = set()
+    sources = [[source_of[row] for row in table] for table in tables]
     for table_sources in reversed(sources):
         _fill_empty_splits(sorted(set(table_sources), key=position.__getitem__), splits, settled, stated)
         settled |= set(table_sources)
     return [[(source, splits[source]) for source in table_sources] for table_sources in sources]
 
 
-def _stated_splits(tables: Sequence[Sequence[Row]], sources: Sequence[Sequence[str]]) -> dict[str, str]:
-    stated: dict[str, Row] = {}
-    clashes = []
-    for table, table_sources in zip(tables, sources, strict=True):
-        for row, source in zip(table, table_sources, strict=True):
-            if row.split and (first := stated.setdefault(source, row)).split != row.split:
-                clashes.append(
-                    f"{row.place}: split is {row.split}, but it shares a source with {first.place}, which is "
-                    f"{first.split}. Give both one split."
-                )
+def _sources(rows: Iterable[Row], earlier: Placements) -> dict[Row, str]:
+    ties = {row: row.ties() for row in rows}
+    linked = DisjointSet(tie for own in ties.values() for tie in own)
+    for first, *others in ties.values():
+        for tie in others:
+            linked.merge(first, tie)
+    spellings: dict[tuple[int, str], list[tuple[int, str]]] = {}
+    for rank, name in sorted(linked):
+        spellings.setdefault((rank, composed(name)), []).append((rank, name))
+    if lookalikes := [(first, other) for first, *others in spellings.values() for other in others]:
+        _link_lookalikes(lookalikes, linked, ties, earlier)
+    names = {linked[min(subset)]: "{}:{}".format(*min(subset)) for subset in linked.subsets()}
+    return {row: names[linked[own[0]]] for row, own in ties.items()}
+
+
+def _link_lookalikes(
+    pairs: Sequence[tuple[tuple[int, str], tuple[int, str]]],
+    linked: DisjointSet,
+    ties: Mapping[Row, Sequence[tuple[int, str]]],
+    earlier: Placements,
+) -> None:
+    """Make one source of labels that differ only by normal form, unless that would move a row."""
+    fixed: dict[tuple[int, str], set[str]] = {}
+    for row, own in ties.items():
+        splits = [row.split] if row.split else [placement.split for placement in row.placements(earlier)]
+        fixed.setdefault(linked[own[0]], set()).update(splits)
+    for one, other in pairs:
+        if len(both := fixed[linked[one]] | fixed[linked[other]]) <= 1:
+            linked.merge(one, other)
+            fixed[linked[one]] = both
+        elif not linked.connected(one, other):
+            say(
+                f"{one[1]} is spelt in two Unicode forms, whose rows lie in {' and '.join(sorted(both))}, and stay "
+                "there. To bring them together, write one split in the `split` column of them all."
+            )
+
+
+def _fixed_splits(source_of: Mapping[Row, str], earlier: Placements) -> tuple[dict[str, str], set[str], set[str]]:
+    """Return the splits that are not left to chance; the sources that state theirs; and those that keep theirs."""
+    members: dict[str, list[Row]] = {}
+    for row, source in source_of.items():
+        members.setdefault(source, []).append(row)
+    splits, stated, settled, clashes = {}, set(), set(), []
+    for source, rows in members.items():
+        stating = [row for row in rows if row.split]
+        before = [(row, placement) for row in rows for placement in row.placements(earlier)]
+        if stating:
+            first = stating[0]
+            clashes += [
+                f"{row.place}: split is {row.split}, but it shares a source with {first.place}, which is "
+                f"{first.split}. Give both one split."
+                for row in stating
+                if row.split != first.split
+            ]
+            lent = first.split == "train" and any(
+                was.split == "validation" and was.stated in ("train", None) for _, was in before
+            )
+            splits[source] = "validation" if lent else first.split
+            stated.add(source)
+            settled.update([source] * lent)
+            # A row is moved on purpose by its own cell. Answers go with the rows that they are about.
+            before = [(row, was) for row, was in before if row.editable and row.split in ("", *was)]
+        elif any(row.emptied and was.stated for row, was in before):
+            before = []
+        if before:
+            split = splits.setdefault(source, before[0][1].split)
+            settled.add(source)
+            if moved := next(((row, was.split) for row, was in before if was.split != split), None):
+                clashes.append(_would_move(*moved, split, stating[0] if stating else before[0][0], rows, earlier))
     if clashes:
         raise UserError("\n".join(clashes))
-    return {source: row.split for source, row in stated.items()}
+    return splits, stated, settled
+
+
+def _would_move(row: Row, old: str, new: str, other: Row, rows: Sequence[Row], earlier: Placements) -> str:
+    fresh = [each.place for each in rows if each.wording() not in earlier and each.editable]
+    cause = f"; see {', '.join(fresh[:5])}" if 0 < len(fresh) < len(rows) else ""
+    return (
+        f"{row.place}: it has been in {old}, but it now shares a source with {other.place}, which is {new}{cause}. "
+        "Take back the group, episode or row that joins them. Or, to move a source, write its split in the `split` "
+        "column of each of its rows."
+    )
 
 
 def _fill_empty_splits(sources: list[str], splits: dict[str, str], settled: set[str], stated: set[str]) -> None:

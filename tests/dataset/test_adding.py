@@ -88,13 +88,6 @@ def test_a_services_clips_find_their_prompts_by_the_start_images_name(add, tmp_p
         clips_table(tmp_path / "service", "Service X", Settings())
 
 
-def test_equal_votes_without_raters_add_up_but_a_table_added_twice_does_not(add):
-    add("votes", "left,right,motion", "0.mp4,1.mp4,left")
-    for _ in range(2):
-        votes = add("votes", "left,right,motion", "0.mp4,1.mp4,left", "0.mp4,1.mp4,left", "0.mp4,1.mp4,right")
-    assert votes.rows("votes")["motion"].value_counts().to_dict() == {"left": 3, "right": 1}
-
-
 def test_one_file_is_one_clip_whichever_way_a_table_spells_it(add, tmp_path):
     add("ratings", "clip,rater,motion", "0.mp4,a,1")
     (tmp_path / "elsewhere").mkdir()

@@ -96,6 +96,17 @@ def test_label_studios_votes_and_uploads(tmp_path):
     ]
 
 
+def test_an_export_with_a_broken_annotation_names_it(tmp_path):
+    def read(*annotations):
+        (tmp_path / "t.json").write_text(json.dumps([{"data": {"clip": "a.mp4"}, "annotations": annotations}]))
+        return read_table(tmp_path / "t.json", "clip")
+
+    [note] = read({"completed_by": 1, "result": [{"from_name": None, "value": {"rating": 4}}]}).notes
+    assert "left out: `column 2`" in note
+    with pytest.raises(UserError, match="item 1: its annotations are not as Label Studio exports them"):
+        read(None)
+
+
 def test_public_sets_load_by_settings_alone(real_data, settings):
     mapped = settings(
         "tables.columns={path_A: left, path_B: right, VQ: appeal, MQ: motion, TA: text_consistency}",
