@@ -70,12 +70,14 @@ class Video:
         return len(self._places)
 
     def frames(self, indices: Iterable[int] | None = None) -> Iterator[np.ndarray]:
-        """Yield frames as RGB, uint8 [height, width, 3]. Any order is exact, and a rising one is the fastest."""
+        """Yield frames as RGB, uint8 [height, width, 3]. Any order is exact, and a rising one is the fastest.
+
+        A held frame is the same array each time, so copy one before drawing on it.
+        """
         for index in range(len(self)) if indices is None else indices:
             if (place := int(self._places[index])) != self._place:
                 self._place, self._frame = place, self._source.frame(place)
-            # The caller may draw on it, and it may be needed again.
-            yield self._frame[self._box].copy()
+            yield np.ascontiguousarray(self._frame[self._box])
 
 
 def _source(path: Path, most_seconds: float | None) -> Animation | FrameFolder | Stream:
