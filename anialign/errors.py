@@ -16,7 +16,7 @@ class RunError(Exception):
 
 
 class Interrupted(RunError):
-    """A stage was told to stop, and has saved its work."""
+    """A run or a stage was told to stop. What it had finished is kept."""
 
 
 class Reported(SystemExit):

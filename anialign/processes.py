@@ -3,7 +3,7 @@
 import os
 import socket
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from contextvars import copy_context
 from pathlib import Path
@@ -19,21 +19,34 @@ from anialign.progress import say
 from anialign.workspace import command_environment
 
 OWNER = "ANIALIGN_OWNER"
-GRACE_SECONDS = 10
+# Time to write a checkpoint. Prefect kills a cancelled run after 30 s.
+GRACE_SECONDS = 20
+PINNED_DVC = "anialign.flows.pinned_dvc"
 
 
-def stop_trees(processes: Iterable[Popen[Any]]) -> None:
+def stop_trees(processes: Sequence[Popen[Any]]) -> None:
+    """Ask the processes and their descendants to stop, and kill those that have not after `GRACE_SECONDS`."""
     family = []
     for process in processes:
         with suppress(psutil.NoSuchProcess):
             if process.poll() is None:
                 family += [psutil.Process(process.pid), *psutil.Process(process.pid).children(recursive=True)]
-    for member in family:
+    stop_processes(family)
+    for process in processes:
+        process.wait()
+
+
+def stop_processes(processes: list[psutil.Process]) -> None:
+    for process in processes:
         with suppress(psutil.NoSuchProcess):
-            member.terminate()
-    for member in psutil.wait_procs(family, GRACE_SECONDS)[1]:
+            process.terminate()
+    # psutil.wait_procs would take a child's exit status, and its Popen would then report 0.
+    deadline = time.monotonic() + GRACE_SECONDS
+    while any(map(_is_alive, processes)) and time.monotonic() < deadline:
+        time.sleep(0.05)
+    for process in processes:
         with suppress(psutil.NoSuchProcess):
-            member.kill()
+            process.kill()
 
 
 def child_environment(**more: str) -> dict[str, str]:
@@ -51,23 +64,21 @@ def die_with_owner() -> None:
         os._exit(1)
 
     def watch() -> None:
-        with suppress(psutil.NoSuchProcess):
-            while all(each.is_running() and each.status() != psutil.STATUS_ZOMBIE for each in watched):
-                time.sleep(0.25)
+        while all(map(_is_alive, watched)):
+            time.sleep(0.25)
         for member in (*psutil.Process().children(recursive=True), psutil.Process()):
             with suppress(psutil.NoSuchProcess):
                 member.terminate()
-        # Time enough to cancel a batch job, for a stage that catches the signal.
-        time.sleep(1)
+        time.sleep(GRACE_SECONDS)
         os._exit(1)
 
     Thread(target=watch, daemon=True).start()
 
 
 @contextmanager
-def stopped_if_killed(process: Popen[Any]) -> Iterator[None]:
-    """For a program that cannot watch us. A shell waits on a pipe, which closes however this process ends."""
-    with Popen(["sh", "-c", f"read -r _ || kill {process.pid}"], stdin=PIPE, start_new_session=True) as guard:
+def run_if_killed(*command: str) -> Iterator[None]:
+    """Have `command` run if this process dies inside the block. A shell waits on a pipe, which any death closes."""
+    with Popen(["sh", "-c", 'read -r _ || exec "$@"', "sh", *command], stdin=PIPE, start_new_session=True) as guard:
         try:
             yield
         finally:
@@ -97,5 +108,11 @@ def meanwhile(work: Callable[[], object], seconds: float) -> Iterator[None]:
 
 def is_dvc(pid: int) -> bool:
     with suppress(psutil.Error):
-        return any(Path(word).name == "dvc" for word in psutil.Process(pid).cmdline()[:3])
+        return any(Path(word).name in ("dvc", PINNED_DVC) for word in psutil.Process(pid).cmdline()[:3])
+    return False
+
+
+def _is_alive(process: psutil.Process) -> bool:
+    with suppress(psutil.NoSuchProcess):
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
     return False

@@ -16,7 +16,8 @@ def say(message: str) -> None:
     print(message, file=sys.stderr, flush=True)
 
 
-def track(items: Collection[Item], label: str) -> Iterator[Item]:
+def track(items: Collection[Item], label: str, earlier: int = 0) -> Iterator[Item]:
+    """Yield the items, and say now and then how many are done. `earlier` counts those done before a break."""
     start = last_said = time.monotonic()
     for done, item in enumerate(items, 1):
         yield item
@@ -26,5 +27,5 @@ def track(items: Collection[Item], label: str) -> Iterator[Item]:
             start = now
         elif now - last_said >= SECONDS_BETWEEN_LINES and done < len(items):
             left = timedelta(seconds=round((now - start) / (done - 1) * (len(items) - done)))
-            say(f"{label}: {done}/{len(items)}, {left} left")
+            say(f"{label}: {earlier + done}/{earlier + len(items)}, {left} left")
             last_said = now

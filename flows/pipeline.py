@@ -1,7 +1,7 @@
 """The flow: each stage of `dvc.yaml` as a Prefect task that runs through DVC."""
 
 import time
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import ExitStack
 
 from prefect import flow, task
 from prefect.artifacts import create_markdown_artifact
@@ -12,60 +12,70 @@ from prefect.states import Completed, State
 
 from anialign import workspace
 from anialign.flows.dispatch import end_abandoned_runs, run_on_workers
+from anialign.flows.form import Form
 from anialign.flows.graph import Stage, out_of_date, stages_up_to
 from anialign.flows.outcome import outcome
+from anialign.flows.pending_settings import kept_if_finished, put_back_abandoned
 from anialign.flows.preparation import prepare_run
 from anialign.flows.running import run_here
+from anialign.flows.states import ends_in_state, raise_for_state, report
 from anialign.locking import exclusive_run
 from anialign.params import read_settings
-from anialign.processes import stopped_if_killed
 from anialign.progress import say
 from anialign.settings import Compute, Settings
-from anialign.tasks.delivery import close_abandoned, delivering
+from anialign.tasks.delivery import close_abandoned, delivering_for_stages
+from anialign.tasks.interruption import interruptible
 
 
-def prefect_server() -> AbstractContextManager[None]:
-    """Starts the temporary server that Prefect would, so that it can be stopped when this process is killed."""
-    if get_current_settings().api.url:
-        return nullcontext()
-    from prefect.server.api.server import SubprocessASGIServer
+def run_pipeline(form: Form, up_to: str | None, on_workers: bool) -> None:
+    """Run the flow from the terminal, and raise the error that it ends with."""
+    if not get_current_settings().api.url:
+        from anialign.flows.prefect_server import TemporaryServer
 
-    server = SubprocessASGIServer()
-    server.start()
-    assert server.server_process is not None
-    return stopped_if_killed(server.server_process)
+        TemporaryServer().start()
+    raise_for_state(pipeline(form, up_to, on_workers, return_state=True))
 
 
 @flow(name="anialign")
-def pipeline(settings: Settings, up_to: str | None = None, on_workers: bool = True) -> None:
+@ends_in_state
+def pipeline(settings: Form, up_to: str | None = None, on_workers: bool = True) -> None:
     """Aligns the generator with the ratings. Finished stages are skipped.
 
     Args:
-        settings: Written to params.yaml before the run.
+        settings: What you change here is written to params.yaml, and stays there if the run finishes.
         up_to: The last stage to run. Empty runs them all.
         on_workers: Send the GPU stages to the work pool `gpu`.
     """
-    with exclusive_run(), delivering():
+    with interruptible(), exclusive_run(), ExitStack() as stack:
         end_abandoned_runs()
+        close_abandoned()
+        stack.enter_context(delivering_for_stages())
         # The terminal has done this for a run that stays on its machine.
         if deployment.id or on_workers:
-            settings = read_settings(workspace.PARAMS).changed(settings.model_dump(exclude_unset=True), "settings")
-            prepare_run(settings)
-        close_abandoned()
-        finished: dict[str, State] = {}
-        for stage in stages_up_to(up_to):
-            reproduce_stage = reproduce.with_options(name=stage.part, task_run_name=stage.name, tags=[stage.pool])
-            earlier = [finished[name] for name in stage.needs]
-            # An objective that is off only writes a note, which is not worth a place in the GPU queue.
-            idle = stage.part == "finetune" and not getattr(settings.objectives, stage.name.partition("@")[2])
-            workers = settings.compute if on_workers and stage.pool == "gpu" and not idle else None
-            finished[stage.name] = reproduce_stage(stage, workers, wait_for=earlier, return_state=True)
-            finished[stage.name].result()
-        if "evaluate" in finished:
-            create_markdown_artifact(f"```\n{outcome(registered='register' in finished)}\n```", "evaluation")
+            put_back_abandoned(report)
+            wanted = settings.applied_to(read_settings(workspace.PARAMS))
+            stack.enter_context(kept_if_finished(wanted, report))
+            prepare_run(wanted)
+        _run_stages(read_settings(workspace.PARAMS), up_to, on_workers)
+
+
+def _run_stages(settings: Settings, up_to: str | None, on_workers: bool) -> None:
+    finished: dict[str, State] = {}
+    for stage in stages_up_to(up_to):
+        reproduce_stage = reproduce.with_options(name=stage.part, task_run_name=stage.name, tags=[stage.pool])
+        earlier = [finished[name] for name in stage.needs]
+        # An objective that is off only writes a note, which is not worth a place in the GPU queue.
+        idle = stage.part == "finetune" and not getattr(settings.objectives, stage.name.partition("@")[2])
+        workers = settings.compute if on_workers and stage.pool == "gpu" and not idle else None
+        finished[stage.name] = reproduce_stage(stage, workers, wait_for=earlier, return_state=True)
+        raise_for_state(finished[stage.name])
+    if "evaluate" in finished:
+        verdict = outcome(registered="register" in finished, for_the_record=True)
+        create_markdown_artifact(f"```\n{verdict}\n```", "evaluation")
 
 
 @task(cache_policy=NO_CACHE)
+@ends_in_state
 def reproduce(stage: Stage, workers: Compute | None) -> State:
     if not out_of_date([stage]):
         return Completed(name="Cached")

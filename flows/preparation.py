@@ -3,8 +3,6 @@
 import re
 import shutil
 import uuid
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 
 from anialign import workspace
@@ -12,8 +10,11 @@ from anialign.environment import apply_defaults
 from anialign.errors import UserError
 from anialign.files import write_text
 from anialign.flows.data_version import record_data_version
+from anialign.flows.graph import Stage, out_of_date
 from anialign.flows.layout import lay_out_workspace, link_watched_files
-from anialign.params import write_settings
+from anialign.flows.pending_settings import adopt_abandoned
+from anialign.flows.pinned_dvc import pinned_params
+from anialign.params import settings_text, write_settings
 from anialign.processes import is_dvc
 from anialign.settings import Settings
 from anialign.tasks.code import code_hashes
@@ -21,7 +22,9 @@ from anialign.tasks.pulled import keep_pulled_samples
 
 
 def create_workspace(settings: Settings) -> None:
-    """Adds whatever a workspace lacks. Nothing that is there is replaced."""
+    """Add whatever a workspace lacks. Settings that no run could start with are refused before they are written."""
+    code_hashes(settings)
+    adopt_abandoned()
     write_settings(workspace.PARAMS, settings)
     lay_out_workspace()
     workspace.DATA.mkdir(exist_ok=True)
@@ -29,12 +32,33 @@ def create_workspace(settings: Settings) -> None:
 
 
 def prepare_run(settings: Settings) -> None:
-    """Writes the settings, and brings up to date what DVC compares the last run with."""
+    """Write the settings, and bring up to date what DVC compares the last run with."""
+    # First, since hashing a model takes minutes, in which the user may edit the file.
+    write_settings(workspace.PARAMS, settings)
+    _prepare_files(settings)
+    record_data_version()
+
+
+def planned(settings: Settings, stages: list[Stage]) -> dict[str, str]:
+    """Return the stages that these settings would run, with the reasons. The user's params.yaml is not written."""
+    if not workspace.PARAMS.exists():
+        write_settings(workspace.PARAMS, Settings())
+    hashes = workspace.CODE_HASHES.read_text() if workspace.CODE_HASHES.exists() else None
+    try:
+        _prepare_files(settings)
+        with pinned_params(settings_text(workspace.PARAMS, settings)):
+            return out_of_date(stages)
+    finally:
+        # A kill before this does no harm, since every run writes the hashes afresh.
+        if hashes:
+            write_text(workspace.CODE_HASHES, hashes)
+
+
+def _prepare_files(settings: Settings) -> None:
     workspace.tracking_uri()
     hashes = code_hashes(settings)
     if not workspace.DATA.is_dir():
         raise UserError(f"There is no {workspace.DATA}/. Fetch it with `dvc pull`, or start afresh: `anialign init .`.")
-    write_settings(workspace.PARAMS, settings)
     write_text(workspace.CODE_HASHES, hashes)
     link_watched_files(settings)
     _remove_partial_files()
@@ -44,7 +68,6 @@ def prepare_run(settings: Settings) -> None:
         from anialign.dataset.answers import AnswerLog
 
         AnswerLog(workspace.answer_log(), workspace.ANSWERS).synchronised()
-    record_data_version()
 
 
 def identity() -> str:
@@ -53,18 +76,6 @@ def identity() -> str:
     if not path.exists():
         write_text(path, uuid.uuid4().hex[:12])
     return path.read_text()
-
-
-@contextmanager
-def restored_afterwards() -> Iterator[None]:
-    """For a dry run: DVC can only compare with files, so `prepare_run` writes them and this puts them back."""
-    paths = workspace.PARAMS, workspace.CODE_HASHES, workspace.DATA_VERSION
-    before = {path: path.read_bytes().decode() for path in paths if path.exists()}
-    try:
-        yield
-    finally:
-        for path, text in before.items():
-            write_text(path, text)
 
 
 def _remove_partial_files() -> None:

@@ -6,13 +6,17 @@ from anialign import workspace
 from anialign.files import read_json, written_whole
 from anialign.formats import read_manifest
 from anialign.models.generator.description import adapter_content
+from anialign.params import read_settings, write_settings
 from anialign.progress import say
 from anialign.registry import ALIAS, GENERATOR_NAME
-from anialign.settings import Settings
 
 
-def next_round(settings: Settings, last: int) -> Settings | None:
-    """The settings that go on from the adapter just made, or None where there is to be no further round."""
+def begin_next_round(last: int) -> bool:
+    """Make params.yaml go on from the adapter just made, and return True, unless there is to be no further round.
+
+    The change stays if that round is interrupted, or the same command would go back to the round before.
+    """
+    settings = read_settings(workspace.PARAMS)
     trained = workspace.ADAPTERS / "gapo"
     adapter = read_manifest(trained, "adapter")
     if settings.generator.start_adapter and not adapter.get("steps"):
@@ -25,5 +29,6 @@ def next_round(settings: Settings, last: int) -> Settings | None:
         with written_whole(kept) as partial:
             shutil.copytree(trained, partial)
         say(f"Round {adapter['round'] + 1} of at most {last}, from {kept}.")
-        return settings.changed({"generator": {"start_adapter": kept.as_posix()}})
-    return None
+        write_settings(workspace.PARAMS, settings.changed({"generator": {"start_adapter": kept.as_posix()}}))
+        return True
+    return False

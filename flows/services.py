@@ -1,7 +1,6 @@
 """`anialign up`: Prefect's server and workers and MLflow's server, on loopback, until interrupted."""
 
 import os
-import signal
 import socket
 import subprocess
 import sys
@@ -12,12 +11,18 @@ from functools import partial
 from pathlib import Path
 from urllib.request import ProxyHandler, build_opener
 
+import httpx
+
 from anialign import workspace
-from anialign.errors import RunError, UserError, without_passwords
+from anialign.errors import Interrupted, RunError, UserError, without_passwords
+from anialign.flows.pending_settings import put_back_abandoned
 from anialign.flows.preparation import configure_prefect
-from anialign.params import read_settings
+from anialign.locking import exclusive_run
+from anialign.params import read_edited_settings, read_settings
 from anialign.processes import stop_trees
 from anialign.progress import say
+from anialign.settings import Settings
+from anialign.tasks.interruption import interruptible
 
 HOST = "127.0.0.1"
 LOGS = workspace.WORK / "logs"
@@ -59,10 +64,11 @@ class Services(ExitStack):
 
 def serve(prefect_port: int, mlflow_port: int, gpu_worker: bool) -> None:
     """A server that the environment already names is used, and not started."""
-    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-        signal.signal(number, _interrupt)
+    with suppress(UserError), exclusive_run():
+        put_back_abandoned()
+    settings = read_settings(workspace.PARAMS)
     configure_prefect()
-    with suppress(KeyboardInterrupt), Services() as services:
+    with suppress(Interrupted), interruptible(), Services() as services:
         say("Starting Prefect and MLflow…")
         addresses = {
             "Prefect": os.environ.get("PREFECT_API_URL") or _start_prefect(services, prefect_port),
@@ -74,21 +80,39 @@ def serve(prefect_port: int, mlflow_port: int, gpu_worker: bool) -> None:
         # Only now: importing Prefect fixes the address that it talks to.
         from anialign.flows.deployments import POOLS, create_pools, deploy
 
-        create_pools()
-        for pool in POOLS if gpu_worker else POOLS[:1]:
-            services.start(f"{pool}-worker", *_worker(pool))
-        deployed = read_settings(workspace.PARAMS)
-        deploy(deployed)
+        try:
+            create_pools()
+            for pool in POOLS if gpu_worker else POOLS[:1]:
+                services.start(f"{pool}-worker", *_worker(pool))
+            deploy(settings)
+        except (httpx.HTTPError, RuntimeError) as error:
+            raise RunError(
+                without_passwords(f"{addresses['Prefect']} did not take the deployments: {error}")
+            ) from error
         for name, address in addresses.items():
             print(f"{name}: {without_passwords(address)}", flush=True)
         say("Ctrl-C stops them all.")
-        while True:
-            time.sleep(1)
-            services.check()
-            # The forms follow params.yaml. A file that is being edited is left for a run to complain about.
-            with suppress(UserError):
-                if (settings := read_settings(workspace.PARAMS)) != deployed:
-                    deploy(deployed := settings)
+        _follow_params(services, settings, deploy)
+
+
+def _follow_params(services: Services, deployed: Settings | None, deploy: Callable[[Settings], None]) -> None:
+    """Keep the forms in step with params.yaml, for as long as the services run."""
+    seen = deployed
+    while True:
+        time.sleep(1)
+        services.check()
+        try:
+            before, seen = seen, read_edited_settings(workspace.PARAMS)
+            # A half-written file can be valid, so it has to read the same twice.
+            if before == seen != deployed:
+                deployed = None
+                deploy(seen)
+                deployed = seen
+        except UserError:
+            # A file that is being edited is left for a run to complain about.
+            seen = None
+        except Exception as error:
+            say(f"The forms are behind params.yaml. Trying again: {without_passwords(repr(error))[:300]}")
 
 
 def work(folder: Path) -> None:
@@ -106,18 +130,12 @@ def _worker(pool: str) -> list[str]:
     return ["prefect", "worker", "start", "--pool", pool, "--type", "process", "--limit", "1"]
 
 
-def _interrupt(*_: object) -> None:
-    # A second Ctrl-C must not cut the stopping short and leave servers behind.
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
-    raise KeyboardInterrupt
-
-
 def _start_prefect(services: Services, port: int) -> str:
     address = _claim(port, "--prefect-port")
     os.environ["PREFECT_API_URL"] = f"{address}/api"
     services.start(
         "prefect",
-        *("prefect", "server", "start", "--host", HOST, "--port", str(port)),
+        *("anialign.flows.prefect_server", "server", "start", "--host", HOST, "--port", str(port)),
         # By default any web page that the user opens could call the API, and so start processes here.
         PREFECT_SERVER_CORS_ALLOWED_ORIGINS=address,
         PREFECT_SERVER_UI_API_URL="/api",

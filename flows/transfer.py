@@ -1,8 +1,5 @@
 """Moves a stage's inputs and results between workspaces that share only a DVC remote."""
 
-import os
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
@@ -15,15 +12,10 @@ from anialign.files import write_text, written_whole
 from anialign.flows.graph import repository
 from anialign.flows.layout import lay_out_workspace
 from anialign.params import read_settings
-from anialign.processes import meanwhile
 from anialign.tasks.code import code_hashes
 
 # A worker brings its own credentials. These settings of a remote are the only ones sent to it.
 PUBLIC_OPTIONS = ("url", "endpointurl", "region", "use_ssl", "account_name", "projectname")
-SHARED_CACHE = workspace.WORK / "cache"
-# Finished work that is no stage's output yet. With it on the remote, any worker can go on where another was lost.
-MIRRORED = (workspace.SAMPLES, SHARED_CACHE, workspace.WORK / "finetune")
-SECONDS_BETWEEN_UPLOADS = 3
 
 
 def pack(stage: str, remote: str) -> dict[str, Any]:
@@ -45,7 +37,7 @@ def pack(stage: str, remote: str) -> dict[str, Any]:
 def unpack(stage: str, parcel: dict[str, Any]) -> None:
     """On the worker, in a folder of its own."""
     for name, text in parcel["files"].items():
-        write_text(_inside(name), text)
+        write_text(inside_workspace(name), text)
     lay_out_workspace()
     with repository() as repo, repo.config.edit() as config:
         config["remote"]["parent"], config["core"]["remote"] = parcel["remote"], "parent"
@@ -79,52 +71,11 @@ def merge(stage: str, results: dict[str, Any], remote: str) -> None:
     lock = yaml.load(workspace.LOCK)
     lock["stages"][stage] = results["entry"]
     for name, text in results["files"].items():
-        write_text(_inside(name), text)
+        write_text(inside_workspace(name), text)
     with written_whole(workspace.LOCK) as partial:
         yaml.dump(lock, partial)
     with repository() as repo:
         repo.pull([stage], remote=remote, force=True)
-
-
-class Mirror:
-    """Copies files between this workspace and a folder of the remote. Only a checkpoint is ever written twice."""
-
-    def __init__(self, name: str, remote: str | None = None, folders: tuple[Path, ...] = MIRRORED) -> None:
-        with repository() as repo:
-            store = repo.cloud.get_remote(remote)
-        self.files, self.root, self.folders = store.fs.fs, f"{store.path}/anialign/{name}", folders
-        self.known: dict[Path, int] = {}
-
-    def download(self) -> None:
-        self.files.invalidate_cache()
-        for folder in self.folders:
-            for there in self.files.find(f"{self.root}/{folder.as_posix()}"):
-                path = _inside(there[there.index(f"/{folder.as_posix()}/", len(self.root) - 1) + 1 :])
-                if not path.exists() or path.suffix in (".pt", ".paused"):
-                    with written_whole(path) as partial:
-                        self.files.get_file(there, str(partial))
-                self.known[path] = path.stat().st_mtime_ns
-
-    def upload(self) -> None:
-        for path in (
-            path for folder in self.folders for path in folder.rglob("[!.]*.*") if "digests" not in path.parts
-        ):
-            # A checkpoint is deleted when its training ends.
-            with suppress(FileNotFoundError):
-                if self.known.get(path) != (written := path.stat().st_mtime_ns):
-                    there = f"{self.root}/{path.as_posix()}"
-                    self.files.makedirs(os.path.dirname(there), exist_ok=True)  # noqa: PTH120
-                    self.files.put_file(str(path), there)
-                    self.known[path] = written
-
-    @contextmanager
-    def kept_up(self) -> Iterator[None]:
-        self.download()
-        try:
-            with meanwhile(self.upload, SECONDS_BETWEEN_UPLOADS):
-                yield
-        finally:
-            self.upload()
 
 
 def _needs(repo: Any, stage: str) -> tuple[list[Path], list[str]]:
@@ -136,7 +87,7 @@ def _needs(repo: Any, stage: str) -> tuple[list[Path], list[str]]:
     return uncached, [str(workspace.DATA_VERSION), *(maker.addressing for maker in makers)]
 
 
-def _inside(name: str) -> Path:
+def inside_workspace(name: str) -> Path:
     if Path(name).is_absolute() or ".." in Path(name).parts:
         raise UserError(f"{name}: a file from another machine must lie inside the workspace.")
     return Path(name)

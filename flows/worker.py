@@ -2,25 +2,33 @@
 
 import os
 import time
+from collections.abc import Callable
 from contextlib import ExitStack, chdir, suppress
 from pathlib import Path
+from threading import Event
 from typing import Any
 
 import httpx
 from prefect import flow, get_client
 from prefect.artifacts import Artifact
+from prefect.client.schemas.objects import StateType
 from prefect.exceptions import PrefectException
+from prefect.logging.handlers import APILogHandler
 from prefect.runtime import flow_run
+from prefect.states import Crashed, State
 from prefect.variables import Variable
 from pydantic import BaseModel
 
-from anialign.errors import UserError
+from anialign.errors import Interrupted, UserError
 from anialign.flows import transfer
+from anialign.flows.mirror import SHARED_CACHE, Mirror
 from anialign.flows.preparation import identity
 from anialign.flows.running import run_here
+from anialign.flows.states import ends_in_state
 from anialign.processes import meanwhile
 from anialign.shares import Share
-from anialign.tasks.delivery import delivering
+from anialign.tasks.delivery import delivering_for_stages
+from anialign.tasks.interruption import interruptible
 from anialign.workspace import WORKER_HOME
 
 SECONDS_BETWEEN_BEATS = 3
@@ -39,37 +47,61 @@ class Order(BaseModel):
 
 
 @flow(name="anialign-stage", flow_run_name="{order.stage}")
-def stage_flow(order: Order) -> None:
+@ends_in_state
+def stage_flow(order: Order) -> State | None:
     """Started by the pipeline, and not by hand."""
-    run, ended = flow_run.id, []
+    run, ended = flow_run.id, Event()
 
     def beat() -> None:
-        """Prefect leaves the run of a dead worker `Running`, so the parent listens for this."""
-        with suppress(httpx.HTTPError, PrefectException), get_client(sync_client=True) as client:
+        """Tell the parent that this run lives, since Prefect leaves the run of a dead worker `Running`."""
+        with suppress(httpx.HTTPError, PrefectException):
             Variable.set(beat_name(run), time.time(), overwrite=True)
-            if not client.read_flow_run(run).state.is_running():  # type: ignore[union-attr]
-                ended.append(True)
+            if not state_of(run).is_running():
+                ended.set()
 
-    with ExitStack() as stack:
-        stack.enter_context(meanwhile(beat, SECONDS_BETWEEN_BEATS))
-        stack.enter_context(chdir(_folder(order)))
+    try:
+        with interruptible(), meanwhile(beat, SECONDS_BETWEEN_BEATS):
+            beat()
+            _carry_out(order, ended.is_set)
+    except Interrupted:
+        if state_of(run).type in (StateType.CANCELLING, StateType.CANCELLED):
+            raise
+        # No one cancelled it, so the parent is to replace it.
+        return Crashed(message="Its worker was stopped.")
+    finally:
+        # The parent stops reading this run's log when the beats end.
+        APILogHandler().flush()
+        with suppress(httpx.HTTPError, PrefectException):
+            Variable.unset(beat_name(run))
+    return None
+
+
+def state_of(run: Any) -> State:
+    with get_client(sync_client=True) as client:
+        state = client.read_flow_run(run).state
+    assert state is not None
+    return state
+
+
+def beat_name(run: object) -> str:
+    return f"anialign-beat-{run}"
+
+
+def _carry_out(order: Order, unwanted: Callable[[], bool]) -> None:
+    with chdir(_folder(order)), ExitStack() as stack:
         if order.parcel:
             transfer.unpack(order.stage, order.parcel)
-            stack.enter_context(transfer.Mirror(order.workspace).kept_up())
-            stack.enter_context(delivering())
+            stack.enter_context(delivering_for_stages())
+            stack.enter_context(Mirror(order.workspace).kept_up())
         elif identity() != order.workspace:
             raise UserError(
                 f"{order.folder} is another workspace on this worker. Share the folder, or set compute.remote."
             )
         transfer.refuse_other_code()
-        cache = {"ANIALIGN_CACHE": str(transfer.SHARED_CACHE.absolute())} if order.shared_cache else {}
-        run_here(order.stage, Share.parse(order.share) if order.share else None, lambda: bool(ended), cache)
+        cache = {"ANIALIGN_CACHE": str(SHARED_CACHE.absolute())} if order.shared_cache else {}
+        run_here(order.stage, Share.parse(order.share) if order.share else None, unwanted, cache)
         if order.parcel and not order.share:
             Artifact(type="result", description="Its entry in dvc.lock", data=transfer.results_of(order.stage)).create()
-
-
-def beat_name(run: object) -> str:
-    return f"anialign-beat-{run}"
 
 
 def _folder(order: Order) -> Path:

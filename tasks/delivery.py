@@ -16,6 +16,7 @@ from anialign.processes import meanwhile
 from anialign.progress import say
 
 JOURNALS = workspace.WORK / "journals"
+DELIVERY_LOCK = workspace.WORK / "delivery.lock"
 EVENTS, SENT = "events.jsonl", "sent.json"
 EXPERIMENT = "anialign"
 SECONDS_BETWEEN = 10
@@ -37,16 +38,28 @@ def delivering() -> Iterator[None]:
             say(f"{error} The metrics wait in {JOURNALS}, and the next run sends them.")
 
 
+@contextmanager
+def delivering_for_stages() -> Iterator[None]:
+    """Deliver for the stages that the block runs to their end, and leave none of them as running in MLflow."""
+    with delivering():
+        try:
+            yield
+        finally:
+            close_abandoned()
+
+
 def close_abandoned() -> None:
-    """For the start of a run, when no stage can be writing: a journal without an end is a killed stage's."""
-    for events in JOURNALS.glob(f"*/{EVENTS}"):
-        with events.open("a") as file:
-            file.write("\n" + json.dumps({"time": round(events.stat().st_mtime * 1000), "status": "KILLED"}) + "\n")
+    """End the journals of killed stages. Call this only when no stage can be writing to one."""
+    with FileLock(DELIVERY_LOCK):
+        for events in JOURNALS.glob(f"*/{EVENTS}"):
+            ending = {"time": round(events.stat().st_mtime * 1000), "status": "KILLED"}
+            with events.open("a") as file:
+                file.write(f"\n{json.dumps(ending)}\n")
 
 
 def deliver() -> None:
     if any(JOURNALS.glob(f"*/{EVENTS}")):
-        with FileLock(workspace.WORK / "delivery.lock"), reaching_mlflow() as client:
+        with FileLock(DELIVERY_LOCK), reaching_mlflow() as client:
             for events in sorted(JOURNALS.glob(f"*/{EVENTS}")):
                 try:
                     _deliver(client, events.parent)

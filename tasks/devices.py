@@ -6,14 +6,12 @@ finds the work done. So a lost process costs only what it had not finished, whic
 
 import os
 import shutil
-import signal
 import socket
 import subprocess
 import sys
 import time
 from collections.abc import Sequence
 from contextlib import ExitStack
-from threading import Event
 from types import ModuleType
 
 from anialign import workspace
@@ -23,7 +21,7 @@ from anialign.processes import OWNER, child_environment, stop_trees
 from anialign.progress import say
 from anialign.settings import Settings
 from anialign.shares import WHOLE, Share
-from anialign.tasks.delivery import delivering
+from anialign.tasks.delivery import delivering_for_stages
 
 LAUNCHED = "ANIALIGN_LAUNCHED"
 SHARES_DONE = workspace.WORK / "shares"
@@ -75,7 +73,7 @@ def _train_together(arguments: Sequence[str], node: Share, count: int) -> None:
         )
         for local in range(count)
     ]
-    with ExitStack() if OWNER in os.environ else delivering():
+    with ExitStack() if OWNER in os.environ else delivering_for_stages():
         raise_for(next(filter(None, _wait(members, all_or_none=True)), 0))
 
 
@@ -85,22 +83,12 @@ def _member_environment(rank: int, count: int) -> dict[str, str]:
 
 
 def _wait(members: Sequence[subprocess.Popen[bytes]], all_or_none: bool = False) -> list[int | None]:
-    """Their exit statuses. SIGTERM is passed on, so that each can save its work."""
-    told = Event()
-
-    def pass_on(*_: object) -> None:
-        told.set()
-        for member in members:
-            member.terminate()
-
-    signal.signal(signal.SIGTERM, pass_on)
+    """Return their exit statuses. If this process is interrupted, they are stopped with time to save their work."""
     try:
         while None in (statuses := [member.poll() for member in members]) and not (all_or_none and any(statuses)):
             time.sleep(0.1)
     finally:
         stop_trees(members)
-        signal.signal(signal.SIGTERM, signal.SIG_DFL)
-    raise_for(told.is_set())
     return statuses
 
 

@@ -2,11 +2,9 @@
 
 import os
 import shutil
-import signal
 from contextlib import nullcontext
 from dataclasses import asdict
 from pathlib import Path
-from threading import Event
 from typing import TYPE_CHECKING, Any
 
 from ruamel.yaml import YAML
@@ -20,6 +18,7 @@ from anialign.models.generator.source import Source
 from anialign.models.hub import SUFFIXES
 from anialign.progress import say
 from anialign.settings import FinetuneSettings, Settings
+from anialign.tasks.interruption import STOPPED, saved_on_signal
 from anialign.tasks.sampling import chosen_shortcuts
 from anialign.tasks.tracking import log_figures, log_files, tracked
 
@@ -60,10 +59,12 @@ def _train(settings: Settings, objective: str, mined: list[Any]) -> None:
     from anialign.models.training.loop import Training
     from anialign.models.training.step import Trainer
     from anialign.models.training.team import Team
-    from anialign.tasks.validation_clips import validator
+    from anialign.tasks.validation_clips import log_validation_clips, validator
 
     def log(metrics: dict[str, float]) -> None:
         log_figures({name: value for name, value in metrics.items() if name != "step"}, int(metrics["step"]))
+        if "validation_gain" in metrics:
+            log_validation_clips(work, int(metrics["step"]))
 
     team, source = Team(), Source(settings.generator, settings.compute)
     tuning = source.tuning(settings.finetune, chosen_shortcuts())
@@ -72,7 +73,7 @@ def _train(settings: Settings, objective: str, mined: list[Any]) -> None:
     pairs, held_out = clips_of(mined, manifest["held_out"], workspace.CANDIDATES)
     code, reward = YAML(typ="safe").load(workspace.CODE_HASHES), folder_digest(workspace.REWARD, SUFFIXES)
     inputs = digest(mined, manifest, settings.finetune.model_dump(), used, settings.seed, code["finetune"], reward)
-    work, stop = CHECKPOINTS / objective / inputs, Event()
+    work = CHECKPOINTS / objective / inputs
     with tracked(f"finetune@{objective}", settings, {"finetune": used}) if team.leads else nullcontext():
         adapter = Adapter(source.generator, tuning, settings.seed, source.start)
         validates = tuning.validations and held_out
@@ -80,19 +81,19 @@ def _train(settings: Settings, objective: str, mined: list[Any]) -> None:
             Trainer(adapter, objective, tuning, settings.seed, team),
             pairs,
             held_out,
-            work / "checkpoint.pt",
+            work,
             settings.finetune,
             log,
             validator(source, manifest["reference"], workspace.CANDIDATES, work, team) if validates else None,
             must_improve=bool(source.start),
-            told_to_stop=stop.is_set,
         )
-        signal.signal(signal.SIGTERM, lambda *_: stop.set())
-        outcome = training.run()
+        with saved_on_signal(lambda: f"Stopped at step {training.pause()}, which is saved." if team.leads else STOPPED):
+            outcome = training.run()
         if team.leads:
             about = {"objective": objective, "base": source.record, "tuning": used, "pairs": len(pairs)}
             _store(adapter, outcome, about, settings.generator.start_adapter)
-            shutil.rmtree(CHECKPOINTS / objective)
+            # Only its own: an interrupted run with other settings may yet be resumed.
+            shutil.rmtree(work)
 
 
 def _store(adapter: "Adapter", outcome: "Outcome", about: dict[str, Any], start: str | None) -> None:

@@ -3,9 +3,7 @@
 import os
 import re
 import shlex
-import signal
 import subprocess
-import sys
 from collections.abc import Sequence
 from contextlib import ExitStack
 from importlib import import_module
@@ -16,7 +14,7 @@ from anialign.processes import OWNER, child_environment, die_with_owner, stop_tr
 from anialign.progress import say
 from anialign.settings import Settings
 from anialign.shares import Share
-from anialign.tasks.delivery import delivering
+from anialign.tasks.delivery import delivering_for_stages
 from anialign.tasks.devices import LAUNCHED, on_devices, raise_for, stage_command
 from anialign.tasks.pulled import keep_pulled_samples
 
@@ -36,7 +34,7 @@ def launch(settings: Settings, arguments: Sequence[str], share: Share | None = N
         if name in ("code", "validate", "reward"):
             keep_pulled_samples()
         if on_gpu and not idle and settings.compute.launcher and LAUNCHED not in os.environ:
-            stack.enter_context(ExitStack() if OWNER in os.environ else delivering())
+            stack.enter_context(ExitStack() if OWNER in os.environ else delivering_for_stages())
             return _through_launcher(settings.compute.launcher, stage_command(arguments, share))
         task = import_module(f"anialign.tasks.{name}")
         if on_gpu and not idle:
@@ -47,7 +45,6 @@ def launch(settings: Settings, arguments: Sequence[str], share: Share | None = N
 def _through_launcher(launcher: Sequence[str], command: list[str]) -> None:
     # sbatch takes a script or one string, and `exec` lets its signals reach the stage.
     words = [*launcher, f"exec {shlex.join(command)}"] if launcher[-1] == "--wrap" else [*launcher, *command]
-    signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))
     job = None
     with subprocess.Popen(
         words, env=child_environment(**{LAUNCHED: "1", OWNER: "launcher"}), stdout=subprocess.PIPE, text=True

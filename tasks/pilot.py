@@ -129,9 +129,7 @@ def _sweep(settings: Settings, source: Source, pairs: list[Any], found: dict[str
             watch = settings.finetune.model_copy(update={"max_drift": float("inf")})
             log = lambda _: times.append(time.perf_counter())  # noqa: E731, B023
             log(None)
-            history = (
-                Training(trainer, trained_on, held_out, Path(work, "checkpoint.pt"), watch, log, validate).run().history
-            )
+            history = Training(trainer, trained_on, held_out, Path(work), watch, log, validate).run().history
         last = history[-1] if history else {}
         figures = {key: last.get(key) for key in ("validation_gain", "validation_error", "validation_motion", "drift")}
         yield {"beta": tuning.beta, "steps": len(history), **figures, "step_seconds": float(np.median(np.diff(times)))}

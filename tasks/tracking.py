@@ -10,7 +10,7 @@ import subprocess
 import time
 import uuid
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext, suppress
 from importlib.metadata import distribution
 from pathlib import Path
 from typing import Any
@@ -18,6 +18,7 @@ from typing import Any
 from ruamel.yaml import YAML
 
 from anialign import workspace
+from anialign.errors import Interrupted
 from anialign.processes import OWNER
 from anialign.settings import Settings, flatten
 from anialign.tasks.delivery import EVENTS, JOURNALS, delivering
@@ -38,8 +39,13 @@ def tracked(name: str, settings: Settings, used: Mapping[str, Any] | None = None
         try:
             yield journal
             status = "FINISHED"
+        except (Interrupted, KeyboardInterrupt):
+            status = "KILLED"
+            raise
         finally:
-            _note(status=status)
+            # A batch job can outlive its cancelled run, which has then closed and delivered the journal.
+            with suppress(FileNotFoundError):
+                _note(status=status)
             _open.pop()
 
 

@@ -41,12 +41,10 @@ def validator(
             return measure(own, work)
 
         jobs = [
-            (prompt, replace(sample, clip=f"{step}/prompt-{number}.mp4", latents=f"{step}/{number}.safetensors"))
+            (prompt, replace(sample, clip=_clip_name(step, number), latents=f"{step}/{number}.safetensors"))
             for number, (prompt, sample) in enumerate(before)
         ]
         new_rewards, new_flows = np.array(team.each(make, jobs)).T
-        for _, sample in jobs[:LOGGED_CLIPS]:
-            log_files(work / sample.clip, f"samples/step-{step:05}")
         gains = new_rewards - rewards
         return {
             "validation_gain": float(gains.mean()),
@@ -55,3 +53,14 @@ def validator(
         }
 
     return validate
+
+
+def log_validation_clips(work: Path, step: int) -> None:
+    """Log the first few clips of that step's validation, whether this run or an interrupted one sampled them."""
+    for clip in (work / _clip_name(step, number) for number in range(LOGGED_CLIPS)):
+        if clip.exists():
+            log_files(clip, f"samples/step-{step:05}")
+
+
+def _clip_name(step: int, number: int) -> str:
+    return f"{step}/prompt-{number}.mp4"

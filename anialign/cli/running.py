@@ -1,5 +1,6 @@
 """Commands that run the pipeline, or serve it."""
 
+from contextlib import ExitStack
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -10,11 +11,13 @@ from anialign.cli.workspaces import Assignments, SettingsFile, settings_for
 from anialign.errors import UserError
 from anialign.files import read_json
 from anialign.progress import say
+from anialign.tasks.interruption import interruptible
 
 if TYPE_CHECKING:
     from anialign.settings import Settings
 
 
+@interruptible()
 def run(
     target: Annotated[str | None, Argument(metavar="[STAGE]", help="Stop after this stage.")] = None,
     file: SettingsFile = None,
@@ -27,22 +30,24 @@ def run(
     """In a workspace: run the pipeline, skipping what is finished."""
     from anialign.flows.graph import stages_up_to
     from anialign.flows.outcome import outcome
-    from anialign.flows.rounds import next_round
+    from anialign.flows.pending_settings import put_back_abandoned
+    from anialign.flows.rounds import begin_next_round
     from anialign.locking import exclusive_run
 
     workspace.require_workspace()
     if sum(map(bool, (target, pilot, rounds > 1))) > 1:
         raise UserError("A stage, --pilot and --rounds do not go together. Keep one.")
-    settings = settings_for(Path(), assignments, file)
     with exclusive_run():
+        put_back_abandoned()
+        settings = settings_for(Path(), assignments, file)
         if dry_run:
             return _dry_run(settings, target)
         if pilot:
             return _pilot(settings, pilot, on_workers)
         _run_flow(settings, target, on_workers)
-        while rounds > 1 and (following := next_round(settings, rounds)):
-            _run_flow(settings := following, target, on_workers)
-    if target is None or any(each.name == "evaluate" for each in stages_up_to(target)):
+        while rounds > 1 and begin_next_round(rounds):
+            _run_flow(settings_for(Path(), None), target, on_workers)
+    if any(stage.name == "evaluate" for stage in stages_up_to(target)):
         print(outcome(registered=target in (None, "register")))
         print(f"Report: {workspace.REPORT_PAGE.resolve()}")
     return None
@@ -57,7 +62,6 @@ def up(
     from anialign.flows.services import serve
 
     workspace.require_workspace()
-    settings_for(Path(), None)
     serve(prefect_port, mlflow_port, gpu_worker)
 
 
@@ -68,6 +72,7 @@ def worker(folder: Annotated[Path, Argument(metavar="DIR", help="For its files, 
     work(folder)
 
 
+@interruptible()
 def stage(arguments: list[str], share: str | None = None) -> None:
     """Run one stage, whatever its state. This is the command that dvc.yaml calls."""
     from anialign.params import read_settings
@@ -79,33 +84,33 @@ def stage(arguments: list[str], share: str | None = None) -> None:
 
 
 def _run_flow(settings: "Settings", target: str | None, on_workers: bool) -> None:
+    from anialign.flows.form import Form
     from anialign.flows.graph import out_of_date, stages_up_to
+    from anialign.flows.pending_settings import kept_if_finished
     from anialign.flows.preparation import configure_prefect, prepare_run
     from anialign.tasks.delivery import delivering
 
-    stages = stages_up_to(target)
-    # A worker may still be at a killed run's stage, which only the flow can stop.
-    if not on_workers:
-        prepare_run(settings)
-        if not out_of_date(stages):
-            with delivering():
-                return say("Everything is up to date.")
-    configure_prefect()
-    from anialign.flows.pipeline import pipeline, prefect_server
+    stages, form = stages_up_to(target), Form.showing(settings_for(Path(), None), settings)
+    with ExitStack() as stack:
+        # A worker may still be at a killed run's stage, which only the flow can stop.
+        if not on_workers:
+            stack.enter_context(kept_if_finished(settings))
+            prepare_run(settings)
+            if not out_of_date(stages):
+                with delivering():
+                    return say("Everything is up to date.")
+        configure_prefect()
+        from anialign.flows.pipeline import run_pipeline
 
-    with prefect_server():
-        return pipeline(settings, target, on_workers)
+        return run_pipeline(form, target, on_workers)
 
 
 def _dry_run(settings: "Settings", target: str | None) -> None:
-    from anialign.flows.graph import out_of_date, stages_up_to
-    from anialign.flows.preparation import prepare_run, restored_afterwards
+    from anialign.flows.graph import stages_up_to
+    from anialign.flows.preparation import planned
     from anialign.tasks.workload import described
 
-    stages = stages_up_to(target)
-    with restored_afterwards():
-        prepare_run(settings)
-        reasons = out_of_date(stages)
+    reasons = planned(settings, stages_up_to(target))
     print("\n".join(f"{name}: {reason}" for name, reason in reasons.items()) or "Everything is up to date.")
     if reasons.keys() & {"generate", "finetune@gapo", "evaluate"}:
         print(f"\n{described(settings)}")
@@ -113,20 +118,22 @@ def _dry_run(settings: "Settings", target: str | None) -> None:
 
 def _pilot(settings: "Settings", count: int, on_workers: bool) -> None:
     import subprocess
-    import sys
 
-    from anialign.errors import Reported
-    from anialign.processes import child_environment
+    from anialign.flows.pending_settings import kept_if_finished
+    from anialign.processes import child_environment, stop_trees
     from anialign.report.summary import pilot_summary
-    from anialign.tasks.delivery import delivering
+    from anialign.tasks.delivery import delivering_for_stages
+    from anialign.tasks.devices import raise_for, stage_command
 
     if on_workers:
         raise UserError("A pilot times the machine that it runs on. Run it on a GPU machine, or set compute.launcher.")
-    _run_flow(settings, "calibrate", on_workers)
-    say("▸ pilot")
-    with delivering():
-        if status := subprocess.call(
-            [sys.executable, "-m", "anialign", "stage", "pilot", str(count)], env=child_environment()
-        ):
-            raise Reported(status)
+    with kept_if_finished(settings):
+        _run_flow(settings, "calibrate", on_workers)
+        say("▸ pilot")
+        with delivering_for_stages():
+            process = subprocess.Popen(stage_command(["pilot", str(count)], None), env=child_environment())
+            try:
+                raise_for(process.wait())
+            finally:
+                stop_trees([process])
     print(pilot_summary(read_json(workspace.PILOT_REPORT)))

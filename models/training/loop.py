@@ -1,22 +1,24 @@
 """Training from first step to last: data order, checkpoints, the watch on drift, and the choice of a checkpoint."""
 
 import math
-import zipfile
+import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from threading import RLock
 
 import numpy as np
-import torch
 from torch import Tensor
 
-from anialign.errors import Interrupted
-from anialign.files import written_whole
+from anialign.errors import RunError
+from anialign.models.training.checkpoints import CHECKED, PAUSED, TrainingState, furthest_state, save_state
 from anialign.models.training.clips import Clip, Pair
 from anialign.models.training.step import Metrics, Trainer
-from anialign.progress import say, track
+from anialign.progress import track
 from anialign.settings import FinetuneSettings
 
+# A kill gives no time to save, and 25 steps of a large model take two hours.
+SECONDS_BETWEEN_SAVES = 120
 # Of the reference's motion on the validation prompts. A checkpoint below it loses to any above.
 KEPT_MOTION = 0.95
 
@@ -35,62 +37,113 @@ class Training:
     trainer: Trainer
     pairs: Sequence[Pair]
     held_out: Sequence[Clip]
-    checkpoint: Path
+    checkpoints: Path
     settings: FinetuneSettings
     log: Callable[[Metrics], None] = lambda _: None
     validate: Callable[[int], Metrics] | None = None
     """Gives `validation_gain`, its standard error as `validation_error`, and `validation_motion`."""
     must_improve: bool = False
     """Whether the weights of step 0 stay unless a checkpoint is clearly better."""
-    told_to_stop: Callable[[], bool] = lambda: False
     history: list[Metrics] = field(default_factory=list)
     best: tuple[int, list[Tensor]] | None = None
 
+    def __post_init__(self) -> None:
+        self._lock = RLock()
+        # Whether the weights, the optimiser and the history are those of one finished step.
+        self._consistent = False
+        self._checked_step, self._saved_step, self._saved_at = 0, 0, time.monotonic()
+
     def run(self) -> Outcome:
-        """Goes on from the checkpoint, if there is one, exactly as if there had been no break."""
-        if self._restore(self.checkpoint):
-            self._restore(self._paused)
-        else:
-            self.best = (0, self._vectors()) if self.must_improve and self.validate else None
-            self._save(self.checkpoint)
-        stopped = self._train()
+        """Train from the furthest saved step, exactly as if there had been no break."""
+        self._resume()
+        self._consistent = True
+        try:
+            stopped = self._train()
+        except BaseException:
+            self.pause()
+            raise
+        with self._lock:
+            self._consistent = False
         if stopped:
-            self._restore(self.checkpoint)
-            if self.history and "validation_gain" not in self.history[-1]:
-                self.history[-1] |= self._validated(len(self.history))
+            self._fall_back(stopped)
         if self.best:
             self._set_vectors(self.best[1])
         return Outcome(self.history, self.best[0] if self.best else len(self.history), stopped)
 
+    def pause(self) -> int:
+        """Save the last finished step, and return the step that is saved. Any thread may call this at any time."""
+        with self._lock:
+            if self._consistent and len(self.history) > self._saved_step:
+                self._save(PAUSED)
+            return self._saved_step
+
+    def _resume(self) -> None:
+        checked, paused = self._furthest(CHECKED), self._furthest(PAUSED)
+        if checked:
+            self._restore(checked)
+        else:
+            self.best = (0, self._vectors()) if self.must_improve and self.validate else None
+            self._save(CHECKED)
+        self._checked_step = len(self.history)
+        if paused and paused.step > self._checked_step:
+            self._restore(paused)
+
     def _train(self) -> str | None:
-        trainer, last, limit = self.trainer, self.trainer.tuning.steps, self.settings.max_drift
+        """Take the remaining steps. Return why training had to stop early, if it did."""
+        trainer, last, done = self.trainer, self.trainer.tuning.steps, len(self.history)
+        # A pause can come before a step's drift and validation, so a paused step is reviewed again.
+        unreviewed = done > self._checked_step
+        for metrics in self.history[: done - unreviewed]:
+            self.log(metrics)
         with trainer.adapter.off(start_too=True):
             base_error = trainer.held_out_error(self.held_out) if self.held_out else None
-        count = trainer.tuning.validations
-        validations = {math.ceil(last * number / count) for number in range(1, count + 1)}
-        for step in track(range(len(self.history) + 1, last + 1), "training steps"):
-            metrics = {"step": step, **trainer.step(self._pairs_for(step), step)}
-            due = step % self.settings.checkpoint_every == 0 or step == last or step in validations
-            if due and base_error:
-                metrics["drift"] = trainer.held_out_error(self.held_out) / base_error
-            fault = None
-            if not all(map(math.isfinite, metrics.values())):
-                fault = f"the loss stopped being a number at step {step}"
-            elif metrics.get("drift", 1) > limit:
-                fault = f"drift reached {metrics['drift']:.2f} at step {step}, past finetune.max_drift ({limit:g})"
-            elif step in validations:
-                metrics |= self._validated(step)
-            self.log(metrics)
-            if fault:
+        if unreviewed and (fault := self._review(base_error)):
+            return fault
+        for step in track(range(done + 1, last + 1), "training steps", done):
+            metrics = {"step": step, **trainer.backward(self._pairs_for(step), step)}
+            with self._lock:
+                self._consistent = False
+                trainer.update(step)
+                self.history.append(metrics)
+                self._consistent = True
+            if fault := self._review(base_error):
                 return fault
-            self.history.append(metrics)
-            if due:
-                self._save(self.checkpoint)
-            if any(trainer.team.gathered([self.told_to_stop()])):
-                # Kept apart: its drift has not been measured, so it is no checkpoint to fall back on.
-                self._save(self._paused)
-                raise Interrupted(f"Stopped at step {step}. The same command goes on from there.")
+            if time.monotonic() - self._saved_at > SECONDS_BETWEEN_SAVES:
+                self.pause()
         return None
+
+    def _review(self, base_error: float | None) -> str | None:
+        """Log the last step, after any drift, validation and checkpoint that is due. Return its fault, if any."""
+        step, tuning, limit = len(self.history), self.trainer.tuning, self.settings.max_drift
+        metrics, fault = dict(self.history[-1]), None
+        validations = {
+            math.ceil(tuning.steps * (number + 1) / tuning.validations) for number in range(tuning.validations)
+        }
+        due = step % self.settings.checkpoint_every == 0 or step == tuning.steps or step in validations
+        if due and base_error:
+            metrics["drift"] = self.trainer.held_out_error(self.held_out) / base_error
+        if not all(map(math.isfinite, metrics.values())):
+            fault = f"the loss stopped being a number at step {step}"
+        elif metrics.get("drift", 1) > limit:
+            fault = f"drift reached {metrics['drift']:.2f} at step {step}, past finetune.max_drift ({limit:g})"
+        elif step in validations:
+            metrics |= self._validated(step)
+        self.log(metrics)
+        if due and not fault:
+            with self._lock:
+                self.history[-1] = metrics
+                self._save(CHECKED)
+            self.trainer.team.state.wait_for_everyone()
+        return fault
+
+    def _fall_back(self, fault: str) -> None:
+        """Return to the last checkpoint, and let it compete with those that were validated."""
+        if not (checked := self._furthest(CHECKED)):
+            raise RunError(f"{self.checkpoints}: {fault}, and no checkpoint is left to fall back on. Run it again.")
+        self._restore(checked)
+        if self.history and "validation_gain" not in self.history[-1] and (figures := self._validated(checked.step)):
+            self.history[-1] |= figures
+            self.log({"step": checked.step, **figures})
 
     def _validated(self, step: int) -> Metrics:
         def merit(figures: Metrics) -> tuple[bool, float]:
@@ -120,36 +173,19 @@ class Training:
             vector.data.copy_(value)
         self.trainer.adapter.apply()
 
-    @property
-    def _paused(self) -> Path:
-        return self.checkpoint.with_suffix(".paused")
-
-    def _save(self, path: Path) -> None:
+    def _save(self, suffix: str) -> None:
         if self.trainer.team.leads:
-            with written_whole(path) as partial, partial.open("wb") as file:
-                torch.save((self._vectors(), self.trainer.optimiser.state_dict(), self.history, self.best), file)
-            if path != self._paused:
-                self._paused.unlink(missing_ok=True)
-        self.trainer.team.state.wait_for_everyone()
+            state = TrainingState(self._vectors(), self.trainer.optimiser.state_dict(), self.history, self.best)
+            save_state(state, self.checkpoints, suffix)
+        self._saved_step, self._saved_at = len(self.history), time.monotonic()
 
-    def _restore(self, path: Path) -> bool:
-        restored = self._load(path)
-        # Or the leader could write or delete the file before a slower member had looked for it.
+    def _furthest(self, suffix: str) -> TrainingState | None:
+        state = furthest_state(self.checkpoints, suffix)
+        # Or the leader could write or delete a file before a slower member had looked for it.
         self.trainer.team.state.wait_for_everyone()
-        return restored
+        return state
 
-    def _load(self, path: Path) -> bool:
-        if not path.exists():
-            return False
-        try:
-            # torch.load does not look at the checksums that torch.save writes.
-            with zipfile.ZipFile(path) as archive:
-                if damaged := archive.testzip():
-                    raise zipfile.BadZipFile(damaged)
-        except (zipfile.BadZipFile, EOFError, OSError):
-            say(f"{path} is damaged, and is not used.")
-            return False
-        vectors, optimiser, self.history, self.best = torch.load(path, map_location="cpu", weights_only=True)
-        self._set_vectors(vectors)
-        self.trainer.optimiser.load_state_dict(optimiser)
-        return True
+    def _restore(self, state: TrainingState) -> None:
+        self._set_vectors(state.vectors)
+        self.trainer.optimiser.load_state_dict(state.optimiser)
+        self.history, self.best, self._saved_step = state.history, state.best, state.step

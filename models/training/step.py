@@ -31,6 +31,12 @@ class Trainer:
         self.optimiser = torch.optim.AdamW(adapter.vectors, lr=tuning.learning_rate, weight_decay=0)
 
     def step(self, pairs: Sequence[Pair], step: int) -> Metrics:
+        metrics = self.backward(pairs, step)
+        self.update(step)
+        return metrics
+
+    def backward(self, pairs: Sequence[Pair], step: int) -> Metrics:
+        """Compute the step's gradient and return its metrics. The weights and the optimiser do not change."""
         rng = np.random.default_rng(derived_seed(self.seed, "noise", step))
         # A whole step trains one expert, so that the other can stay off the device.
         spans = np.maximum(self.generator.spans, float(self.tuning.least_noise))
@@ -47,13 +53,16 @@ class Trainer:
         self.optimiser.zero_grad()
         vector.grad = self.team.total(gradient) / len(pairs)
         norm = torch.nn.utils.clip_grad_norm_(vector, 1.0)
+        shares = self.team.gathered([dict(totals)])
+        means = {name: sum(share.get(name, 0) for share in shares) / len(pairs) for name in shares[0]}
+        return {**means, "gradient_norm": norm.item()}
+
+    def update(self, step: int) -> None:
+        """Apply the gradient that `backward` has computed. This is quick, and waits for no other process."""
         rate = min(step / WARMUP_STEPS, 2 * (1 - (step - 1) / self.tuning.steps), 1)
         self.optimiser.param_groups[0]["lr"] = rate * self.tuning.learning_rate
         self.optimiser.step()
         self.adapter.apply()
-        shares = self.team.gathered([dict(totals)])
-        means = {name: sum(share.get(name, 0) for share in shares) / len(pairs) for name in shares[0]}
-        return {**means, "gradient_norm": norm.item()}
 
     @torch.no_grad()
     def held_out_error(self, clips: Sequence[Clip]) -> float:
@@ -76,7 +85,7 @@ class Trainer:
         return max(self.generator.batch // 2, 1)
 
     def _gradient(self, batch: Sequence[tuple[Pair, Noised]], expert: int) -> tuple[Tensor, Metrics]:
-        """Both are sums over the batch."""
+        """Return the gradient and the metrics, each summed over the batch."""
         # The sides of a pair share the prompt, the start image, the noise and the timestep.
         clips = [won for _, won in batch] + [replace(won, clip=pair.lost) for pair, won in batch]
         together = self.generator.batch > 1

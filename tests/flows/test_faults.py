@@ -1,31 +1,21 @@
 """After each fault nothing finished is lost, nothing half-written is taken for whole, and the same command goes on."""
 
+import os
 import random
 import shutil
 import signal
-import sqlite3
 import subprocess
-from contextlib import closing
 
 import psutil
 import pytest
-from servers import kill_tree, stages_running_in, wait_for
+from mlflow import MlflowClient
+from servers import flow_states, kill_tree, stages_running_in, started, survivors, wait_for
 
 from anialign.params import read_settings, write_settings
 from anialign.workspace import PACKAGE, command_environment, stage_pools
 
 DRIVERS = {"prefect": ["anialign", "run"], "dvc": ["dvc", "repro"]}
 RESULTS = ("artifacts/pairs.json", "artifacts/adapters/gapo/pytorch_lora_weights.safetensors")
-
-
-def started(command, folder):
-    """With Ctrl-C as a terminal would have it, even where the tests run in the background."""
-    return subprocess.Popen(
-        command,
-        cwd=folder,
-        env=command_environment(),
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.default_int_handler),
-    )
 
 
 def reach(stage, process, folder):
@@ -36,11 +26,6 @@ def reach(stage, process, folder):
         return [each for each in stages_running_in(folder) if {"stage", stage} <= set(each.info["cmdline"])]
 
     return wait_for(running)
-
-
-def flow_states(folder):
-    with closing(sqlite3.connect(folder / ".work/prefect/prefect.db")) as database:
-        return [state for (state,) in database.execute("SELECT state_type FROM flow_run ORDER BY created")]
 
 
 @pytest.mark.slow
@@ -70,27 +55,34 @@ def test_ctrl_c_and_a_kill_leave_no_process_and_no_run_that_blocks_the_next(fini
     shutil.rmtree(copied / "artifacts/adapters/gapo")
     shutil.rmtree(copied / ".dvc/cache/runs")
     (copied / "dvc.lock").write_text((copied / "dvc.lock").read_text().replace("finetune@gapo:", "forgotten:"))
+    client = MlflowClient(f"sqlite:///{copied}/mlflow.db")
     for stop in (signal.SIGINT, signal.SIGKILL):
         with started(["anialign", "run", "finetune@gapo"], copied) as process:
             reach("finetune", process, copied)
-            if stop == signal.SIGKILL:
-                wait_for(lambda: any(copied.glob(".work/finetune/gapo/*/checkpoint.pt")))
+            wait_for(lambda: any(copied.glob(".work/journals/*/events.jsonl")))
             family = psutil.Process(process.pid).children(recursive=True)
-            process.send_signal(stop)
-        assert [each for each in psutil.wait_procs(family, 20)[1] if each.status() != psutil.STATUS_ZOMBIE] == []
+            (os.killpg if stop == signal.SIGINT else os.kill)(process.pid, stop)
+            assert "Traceback" not in process.stderr.read()
+        assert survivors(family) == []
+        if stop == signal.SIGINT:
+            assert (flow_states(copied)[-1], client.search_runs(["1"])[0].info.status) == ("CANCELLED", "KILLED")
     shell("anialign", "run", "finetune@gapo", cwd=copied)
     assert (copied / RESULTS[1]).read_bytes() == (finished / RESULTS[1]).read_bytes()
-    assert flow_states(copied)[-3:] == ["CRASHED", "CRASHED", "COMPLETED"]
+    assert flow_states(copied)[-3:] == ["CANCELLED", "CRASHED", "COMPLETED"]
+    assert not client.search_runs(["1"], "status = 'RUNNING'")
 
 
 def test_with_the_models_cached_it_runs_offline_and_mends_a_damaged_cache(copied, shell, free_port, tmp_path):
     scores = (copied / "artifacts/scores.json").read_bytes()
     offline = {"HF_ENDPOINT": f"http://127.0.0.1:{free_port()}", "ANIALIGN_CACHE": str(tmp_path / "cache")}
     shutil.copytree(command_environment()["ANIALIGN_CACHE"], tmp_path / "cache")
-    for entry in (tmp_path / "cache").glob("[cf]l*/*/*"):
+    entries = list((tmp_path / "cache").glob("[cf]l*/*/*"))
+    assert entries
+    for entry in entries:
         content = bytearray(entry.read_bytes())
         content[-2] ^= 0x40
         entry.write_bytes(content)
+    (copied / "artifacts/scores.json").unlink()
     shell("anialign", "stage", "score", cwd=copied, **offline)
     assert (copied / "artifacts/scores.json").read_bytes() == scores
 

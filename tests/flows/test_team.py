@@ -138,7 +138,7 @@ def test_two_workers_that_share_only_servers_give_the_local_pairs_though_one_is_
         status=2,
         **servers.variables,
     ).stderr
-    assert "evaluate ended as Failed" in refusal
+    assert ("evaluate refused its input" in refusal, "nobody/nothing" in refusal) == (True, True)
     run = servers.start("cancelled", "anialign", "run", "--on-workers", "--set", "finetune.steps=5000", cwd=parent)
     [folder] = wait_for(lambda: [each for home in homes for each in home.glob("*") if stages_running_in(each)], pause=1)
     run.terminate()

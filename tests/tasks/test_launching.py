@@ -79,9 +79,13 @@ def test_sigterm_checkpoints_and_an_unreachable_mlflow_loses_no_metric(copied, s
 
     shell(*command, cwd=copied)
     client = MlflowClient(f"sqlite:///{copied}/mlflow.db")
-    runs = client.search_runs(["1"], "run_name = 'finetune@gapo'")[:2]
-    steps = [metric.step for run in runs for metric in client.get_metric_history(run.info.run_id, "loss")]
-    assert (sorted(steps), list(journals.iterdir())) == (list(range(1, 17)), [])
+    resumed, stopped = client.search_runs(["1"], "run_name = 'finetune@gapo'")[:2]
+    whole, first = (
+        sorted((metric.step, metric.value) for metric in client.get_metric_history(run.info.run_id, "loss"))
+        for run in (resumed, stopped)
+    )
+    assert ([step for step, _ in whole], whole[: len(first)]) == (list(range(1, 17)), first)
+    assert (len(first) >= 2, stopped.info.status, list(journals.iterdir())) == (True, "KILLED", [])
 
 
 def test_the_full_run_samples_none_of_the_pilots_candidates_again(copied, shell, load):

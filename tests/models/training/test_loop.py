@@ -1,10 +1,10 @@
 import math
+import shutil
 from dataclasses import replace
 
 import pytest
 import torch
 
-from anialign.errors import Interrupted
 from anialign.models.evaluation.gate import objections
 from anialign.models.generator.adapter import Adapter
 from anialign.models.generator.source import Source
@@ -60,26 +60,76 @@ def test_training_comes_to_prefer_the_winners(pairs, clips, tmp_path):
     assert history[-1]["drift"] != 1
 
 
-@pytest.mark.parametrize(("cut", "repeated"), [("killed", [3, 4, 5]), ("told", [4, 5]), ("damaged", [1, 2, 3, 4, 5])])
-def test_a_resumed_run_ends_with_the_same_weights(pairs, tmp_path, cut, repeated):
-    def training(name, **options):
-        return Training(trainer(steps=5, validations=0), pairs, [], tmp_path / name, every(2), **options)
+def training(pairs, folder, **options):
+    return Training(trainer(steps=5, validations=0), pairs, [], folder, every(2), **options)
 
-    def kill(metrics):
-        if metrics["step"] == 3:
+
+def cut_short(pairs, folder, step):
+    """Trains until that step has been taken, which is then saved."""
+
+    def interrupt(metrics):
+        if metrics["step"] == step:
             raise KeyboardInterrupt
 
-    whole, logged, answers = training("whole"), [], iter([False, False, True])
+    with pytest.raises(KeyboardInterrupt):
+        training(pairs, folder, log=interrupt).run()
+
+
+def steps_taken(resumed):
+    """Runs the training, and returns the steps that it computed."""
+    taken, backward = [], resumed.trainer.backward
+    resumed.trainer.backward = lambda pairs, step: taken.append(step) or backward(pairs, step)
+    resumed.run()
+    return taken
+
+
+@pytest.mark.parametrize(
+    ("cut", "repeated"),
+    [("killed", [3, 4, 5]), ("told", [4, 5]), ("damaged", [1, 2, 3, 4, 5]), ("unnumbered", [4, 5])],
+)
+def test_a_resumed_run_ends_with_the_same_weights_and_the_whole_curve(pairs, tmp_path, cut, repeated):
+    curve, logged = [], []
+    whole = training(pairs, tmp_path / "whole", log=curve.append)
     whole.run()
-    with pytest.raises((KeyboardInterrupt, Interrupted)):
-        training("cut", **{"told_to_stop": answers.__next__} if cut == "told" else {"log": kill}).run()
+    cut_short(pairs, tmp_path / "cut", 3)
+    [checked], [paused] = (list(tmp_path.glob(f"cut/*.{suffix}")) for suffix in ("pt", "paused"))
+    if cut in ("killed", "damaged"):
+        paused.unlink()
     if cut == "damaged":
-        with (tmp_path / "cut").open("r+b") as file:
+        with checked.open("r+b") as file:
             file.seek(100_000)
             file.write(b"rot")
-    resumed = training("cut", log=logged.append)
-    resumed.run()
-    assert [metrics["step"] for metrics in logged] == repeated
+    if cut == "unnumbered":
+        # As version 0.1 named them.
+        for path in (checked, paused):
+            path.rename(path.with_stem("checkpoint"))
+    resumed = training(pairs, tmp_path / "cut", log=logged.append)
+    assert (steps_taken(resumed), logged) == (repeated, curve)
+    assert torch.equal(weights(resumed.trainer), weights(whole.trainer))
+
+
+def test_an_old_pause_does_not_rewind_training(pairs, tmp_path):
+    cut_short(pairs, tmp_path / "old", 1)
+    cut_short(pairs, tmp_path / "new", 5)
+    next(tmp_path.glob("new/*.paused")).unlink()
+    shutil.copyfile(next(tmp_path.glob("old/*.paused")), tmp_path / "new/checkpoint.paused")
+    assert steps_taken(training(pairs, tmp_path / "new")) == [5]
+
+
+def test_a_step_that_is_interrupted_in_its_validation_is_kept_and_validated_later(pairs, clips, tmp_path):
+    def validated(name, fails_at=None):
+        def validate(step):
+            if step == fails_at:
+                raise KeyboardInterrupt
+            return {"validation_gain": 1 / step}
+
+        return Training(trainer(steps=4, validations=2), pairs, clips[4:], tmp_path / name, every(9), validate=validate)
+
+    whole, resumed = validated("whole"), validated("cut")
+    assert whole.run().kept == 2
+    with pytest.raises(KeyboardInterrupt):
+        validated("cut", fails_at=2).run()
+    assert (steps_taken(resumed), resumed.history) == ([3, 4], whole.history)
     assert torch.equal(weights(resumed.trainer), weights(whole.trainer))
 
 
