@@ -12,7 +12,6 @@ from anialign import workspace
 from anialign.errors import UserError
 from anialign.files import write_text, written_whole
 from anialign.flows.graph import repository
-from anialign.settings import Settings
 
 GIT_IGNORES = "/.work/\n/artifacts/\n/code.yaml\n/data\n/mlflow.db*\n/mlruns/\n/ratings.db\n/reports/\n/samples/\n"
 DVC_IGNORES = "/.venv\n/.work\n/mlruns\n/samples\n.partial-*\n__pycache__\n"
@@ -46,10 +45,6 @@ def refuse_foreign_project() -> None:
             f"{Path.cwd()} already holds {', '.join(map(str, taken))}, which a run would replace. "
             "Move them away, or make the workspace in a new folder."
         )
-
-
-def link_watched_files(settings: Settings) -> None:
-    upgrade_graph()
 
 
 def upgrade_graph() -> None:

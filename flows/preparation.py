@@ -11,7 +11,7 @@ from anialign.errors import UserError
 from anialign.files import write_text
 from anialign.flows.data_version import record_data_version
 from anialign.flows.graph import Stage, out_of_date
-from anialign.flows.layout import lay_out_workspace, link_watched_files
+from anialign.flows.layout import lay_out_workspace, upgrade_graph
 from anialign.flows.pending_settings import adopt_abandoned
 from anialign.flows.pinned_dvc import pinned_params
 from anialign.params import settings_text, write_settings
@@ -60,7 +60,7 @@ def _prepare_files(settings: Settings) -> None:
     if not workspace.DATA.is_dir():
         raise UserError(f"There is no {workspace.DATA}/. Fetch it with `dvc pull`, or start afresh: `anialign init .`.")
     write_text(workspace.CODE_HASHES, hashes)
-    link_watched_files(settings)
+    upgrade_graph()
     _remove_partial_files()
     _remove_dead_dvc_lock()
     keep_pulled_samples()

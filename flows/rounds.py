@@ -4,11 +4,12 @@ import shutil
 
 from anialign import workspace
 from anialign.files import read_json, written_whole
+from anialign.flows.outcome import registered_versions
 from anialign.formats import read_manifest
 from anialign.models.generator.description import adapter_content
 from anialign.params import read_settings, write_settings
 from anialign.progress import say
-from anialign.registry import ALIAS, GENERATOR_NAME
+from anialign.registry import GENERATOR_NAME
 
 
 def begin_next_round(last: int) -> bool:
@@ -21,7 +22,7 @@ def begin_next_round(last: int) -> bool:
     adapter = read_manifest(trained, "adapter")
     if settings.generator.start_adapter and not adapter.get("steps"):
         say("This round brought nothing on the validation prompts, so the adapter before it stands.")
-    elif not read_json(workspace.REGISTRATION).get(GENERATOR_NAME, {}).get(ALIAS):
+    elif not _is_champion():
         say("This round's adapter was not promoted, so no round follows.")
     elif adapter["round"] < last:
         # It becomes an input: DVC deletes a stage's output before the stage reruns.
@@ -32,3 +33,10 @@ def begin_next_round(last: int) -> bool:
         write_settings(workspace.PARAMS, settings.changed({"generator": {"start_adapter": kept.as_posix()}}))
         return True
     return False
+
+
+def _is_champion() -> bool:
+    if GENERATOR_NAME not in read_json(workspace.REGISTRATION):
+        return False
+    version, champion = registered_versions()
+    return version == champion

@@ -50,7 +50,8 @@ def refuse_other_code() -> None:
         YAML(typ="safe").load(workspace.CODE_HASHES),
         YAML(typ="safe").load(code_hashes(read_settings(workspace.PARAMS))),
     )
-    if different := [name for name in expected if own.get(name) != expected[name]]:
+    # The outside judges may be installed on the workers alone.
+    if different := [name for name in expected if name != "judges" and own.get(name) != expected[name]]:
         raise UserError(
             f"This worker's code or weights differ from the run's, in {', '.join(different)}. Install the same."
         )

@@ -88,7 +88,7 @@ class Previews:
 
     def score(self, sample: Sample, prompt: str, clip: Path) -> Scored:
         reward = self.reward.judge(clip, prompt, self.store.folder / sample.image).scores["reward"]
-        return Scored(sample.latents, reward or 0, mean_flow(clip))
+        return Scored(sample.latents, reward or 0, mean_flow(clip, self.store.folder / sample.image))
 
     def _scored(self, batch: Sequence[Sample], prompt: str, latents: "Tensor", clip: Path) -> Iterator[Scored]:
         for sample, own, frames in zip(batch, latents, self.store.source.generator.decode(latents), strict=True):

@@ -37,6 +37,6 @@ def score_groups(groups: Sequence[dict[str, Any]], folder: Path, reward: RewardM
         for candidate in group["candidates"]:
             clip = folder / candidate["clip"]
             candidate |= reward.judge(clip, group["prompt"], folder / candidate["image"]).scores
-            candidate |= {"flow": mean_flow(clip), "content": file_digest(clip)}
+            candidate |= {"flow": mean_flow(clip, folder / candidate["image"]), "content": file_digest(clip)}
 
     side_by_side(score, groups, "scoring groups")

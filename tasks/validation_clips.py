@@ -29,7 +29,8 @@ def validator(
     def measure(own: list[tuple[str, Sample]], folder: Path) -> list[tuple[Any, float]]:
         def one(job: tuple[str, Sample]) -> tuple[Any, float]:
             clip = folder / job[1].clip
-            return reward.judge(clip, job[0], candidates / job[1].image).scores["reward"], mean_flow(clip)
+            image = candidates / job[1].image
+            return reward.judge(clip, job[0], image).scores["reward"], mean_flow(clip, image)
 
         return side_by_side(one, own, "validation, scoring")
 

@@ -132,6 +132,8 @@ def rate(
     """In a workspace: rate clips, pick among candidates, or vote in the blind study, in a browser."""
     from anialign.rating.modes import Study
     from anialign.rating.server import serve
+    from anialign.tasks.pulled import keep_pulled_samples
 
     workspace.require_workspace()
+    keep_pulled_samples()
     serve(settings_for(Path(), None), Study(variants, pairs, votes), host, port, simulated)

@@ -16,6 +16,7 @@ from anialign.images import read_image, write_png
 from anialign.models.evaluation.cases import Take
 from anialign.models.evaluation.catalogue import VBENCH_I2V, VBENCH_QUALITY
 from anialign.models.evaluation.vbench_installation import installation_digest
+from anialign.video import READER_DIGEST, clip_digest, ordinary_clip
 
 CAMERA_MOVE = re.compile(r"camera (?:pans (?:left|right)|tilts (?:up|down)|zooms (?:in|out)|static)")
 
@@ -35,8 +36,8 @@ def run_vbench(command: Sequence[str], takes: Sequence[Take]) -> Arrays:
 
     if not all(take.image for take in takes):
         raise UserError("it needs a start image for every clip")
-    contents = [(file_digest(take.clip), take.image and file_digest(take.image), take.prompt) for take in takes]
-    return cached("vbench", digest(command, installation_digest(command), contents), run)
+    contents = [(clip_digest(take.clip), take.image and file_digest(take.image), take.prompt) for take in takes]
+    return cached("vbench", digest(command, installation_digest(command), READER_DIGEST, contents), run)
 
 
 def per_clip(results: Mapping[str, Any], names: Sequence[str]) -> Arrays:
@@ -75,7 +76,7 @@ def _call(command: Sequence[str], takes: Mapping[str, Take], dimensions: Sequenc
             each.mkdir()
         for name, take in takes.items():
             assert take.image is not None
-            (videos / f"{name}-0.mp4").symlink_to(take.clip.resolve())
+            (videos / f"{name}-0.mp4").symlink_to(ordinary_clip(take.clip).resolve())
             write_png(images / f"{name}.png", read_image(take.image))
         places = ["--videos_path", videos, "--custom_image_folder", images, "--output_path", out]
         arguments = [*command, "--mode", "custom_input", *map(str, places), "--dimension", *dimensions]

@@ -54,7 +54,7 @@ def test_a_choice_by_hand_outlasts_the_next_evaluation_and_nothing_claims_otherw
     assert champion(registry, "anime-generator") == 1
     with closing(sqlite3.connect(copied / ".work/prefect/prefect.db")) as prefect:
         [shown] = prefect.execute("SELECT data FROM artifact WHERE key = 'evaluation' ORDER BY created DESC").fetchone()
-    assert ("is promoted" in shown, "version 1" in shown) == (False, True)
+    assert ("is promoted" in shown, "version 1 was the champion" in shown) == (False, True)
 
     # The demo does not so much as fetch a studio's champion.
     registry.set_model_version_tag("anime-generator", "1", "ratings", "people")

@@ -32,6 +32,8 @@ def test_two_processes_train_the_weights_that_one_does(copied, shell, parallelis
     alone = load_file(copied / ADAPTER)
     (copied / ADAPTER).unlink()
     change(copied, compute={"processes": 2, "parallelism": parallelism})
+    client = MlflowClient(f"sqlite:///{copied}/mlflow.db")
+    earlier = client.search_runs(["1"], "run_name = 'finetune@gapo'")
     shell("anialign", "stage", "finetune", "gapo", cwd=copied)
     together = load_file(copied / ADAPTER)
     # These start at zero, so all of them is what was learned.
@@ -39,11 +41,8 @@ def test_two_processes_train_the_weights_that_one_does(copied, shell, parallelis
         torch.cat([weights[key].flatten() for key in alone if "lora_B" in key]) for weights in (alone, together)
     )
     assert (one - two).norm() < 0.01 * one.norm()
-    runs = [
-        len(MlflowClient(f"sqlite:///{copied}/mlflow.db").get_metric_history(run.info.run_id, "loss"))
-        for run in MlflowClient(f"sqlite:///{copied}/mlflow.db").search_runs(["1"], "run_name = 'finetune@gapo'")
-    ]
-    assert runs[0] == 4
+    runs = client.search_runs(["1"], "run_name = 'finetune@gapo'")
+    assert (len(runs) - len(earlier), len(client.get_metric_history(runs[0].info.run_id, "loss"))) == (1, 4)
 
 
 def test_a_candidate_is_the_same_whichever_shard_made_it(copied, shell):
@@ -52,6 +51,7 @@ def test_a_candidate_is_the_same_whichever_shard_made_it(copied, shell):
         path.unlink()
     change(copied, compute={"processes": 3, "launcher": ["env", "LAUNCHER=stand-in"]})
     shell("anialign", "stage", "generate", cwd=copied)
+    assert len(clips) > 8
     assert {path: path.read_bytes() for path in clips} == clips
 
 
