@@ -1,13 +1,14 @@
 # The pipeline, written down once. `dvc repro` and the Prefect flows both read it.
 # `meta.pool` names the Prefect work pool that a stage belongs on.
 stages:
-  # Hashes each stage's source, and the weights and judges that the settings name, which DVC itself cannot watch.
+  # Hashes each stage's source, the plug-ins, and the weights and judges that the settings name, which DVC cannot watch.
   code:
     cmd: anialign stage code
     always_changed: true
     outs:
       - code.yaml: {cache: false}
-    meta: {pool: cpu}
+    # `format` tells `anialign upgrade` which release's graph this is.
+    meta: {pool: cpu, format: 2}
 
   validate:
     cmd: anialign stage validate
@@ -21,7 +22,7 @@ stages:
   features:
     cmd: anialign stage features
     deps: [artifacts/dataset/clips.json, artifacts/dataset/characters.json]
-    params: [reward.backbones, reward.roles, code.yaml: [features, backbone_weights]]
+    params: [reward.backbones, reward.roles, code.yaml: [features, extraction, backbone_weights]]
     outs: [artifacts/features]
     meta: {pool: gpu}
 
@@ -46,7 +47,7 @@ stages:
       - artifacts/dataset/origin.json
       - artifacts/features/backbones.json
       - artifacts/heads
-    params: [reward.weights, reward.probe_clips, code.yaml: [reward]]
+    params: [reward.weights, reward.probe_clips, reward.plugins, code.yaml: [reward, reward_plugins]]
     outs: [artifacts/reward]
     metrics:
       - reports/reward.json: {cache: false}
@@ -55,14 +56,19 @@ stages:
   calibrate:
     cmd: anialign stage calibrate
     deps: [artifacts/dataset/prompts/train.json, artifacts/reward]
-    params: [seed, generator, generate, code.yaml: [calibrate, generator_weights]]
+    params: [seed, generator, generate, code.yaml: [calibrate, family, sampling, generator_weights]]
     outs: [artifacts/shortcuts]
     meta: {pool: gpu}
 
   generate:
     cmd: anialign stage generate
     deps: [artifacts/dataset/prompts/train.json, artifacts/dataset/prompts/validation.json, artifacts/shortcuts]
-    params: [seed, generator, generate, finetune.validation_prompts, code.yaml: [generate, generator_weights]]
+    params:
+      - seed
+      - generator
+      - generate
+      - finetune.validation_prompts
+      - code.yaml: [generate, family, sampling, generator_weights]
     outs: [artifacts/candidates]
     meta: {pool: gpu}
 
@@ -83,11 +89,11 @@ stages:
     meta: {pool: cpu}
 
   finetune:
-    foreach: [gapo, dpo, sft]
+    foreach: [gapo, dpo, sft, plugin]
     do:
       cmd: anialign stage finetune ${item}
       deps: [artifacts/candidates, artifacts/pairs.json, artifacts/reward, artifacts/shortcuts]
-      params: [seed, generator, finetune, "objectives.${item}", code.yaml: [finetune]]
+      params: [seed, generator, finetune, objectives, code.yaml: [finetune, family, "training_${item}"]]
       outs:
         - artifacts/adapters/${item}
       meta: {pool: gpu}
@@ -95,8 +101,8 @@ stages:
   champion:
     cmd: anialign stage champion
     # The registry can be no dependency, so this runs whenever there is something new to evaluate.
-    deps: [artifacts/adapters/gapo, artifacts/reward, artifacts/dataset/prompts/test.json, artifacts/dataset/study.json]
-    params: [evaluate, code.yaml: [champion]]
+    deps: [artifacts/adapters, artifacts/reward, artifacts/dataset/prompts/test.json, artifacts/dataset/study.json]
+    params: [evaluate, finetune.algorithm, code.yaml: [champion]]
     outs:
       # Or DVC would restore the champion of an earlier day.
       - artifacts/champion: {persist: true}
@@ -114,7 +120,12 @@ stages:
       - artifacts/reward
       - reports/mining.json
       - reports/reward.json
-    params: [seed, generator, evaluate, code.yaml: [evaluate, generator_weights, render_weights, truth, judges]]
+    params:
+      - seed
+      - generator
+      - finetune.algorithm
+      - evaluate
+      - code.yaml: [evaluate, family, sampling, generator_weights, render_weights, truth, judges]
     outs: [reports/report.html, artifacts/test_clips.json, artifacts/test_samples]
     metrics:
       - reports/evaluation.json: {cache: false}
@@ -123,12 +134,12 @@ stages:
   register:
     cmd: anialign stage register
     deps:
-      - artifacts/adapters/gapo
+      - artifacts/adapters
       - artifacts/reward
       - reports/evaluation.json
       - reports/report.html
       - reports/reward.json
-    params: [code.yaml: [register]]
+    params: [finetune.algorithm, code.yaml: [register]]
     outs:
       # Never cached: the stage's real output is in the registry, which DVC cannot restore.
       - reports/registry.json: {cache: false}

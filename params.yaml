@@ -28,6 +28,7 @@ reward:
     image_consistency: 1.0
     character_consistency: 1.0
   probe_clips: 6
+  plugins: {}
 generator:
   steps:
   guidance:
@@ -45,6 +46,7 @@ generator:
   fit: bucket
   fp8: false
   start_adapter:
+  family:
 generate:
   candidates: 4
   shortcuts: true
@@ -65,8 +67,9 @@ finetune:
   max_drift: 2.0
   validations:
   validation_prompts: 16
+  algorithm: gapo
 objectives:
-  gapo: true
+  gapo: false
   dpo: true
   sft: true
 evaluate:

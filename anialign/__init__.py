@@ -1,17 +1,16 @@
 """Aligns anime image-to-video models with human feedback."""
 
-from importlib import import_module
-from typing import Any
+from typing import TYPE_CHECKING
 
-from anialign.environment import apply_defaults
+from anialign.config.environment import apply_defaults
 
 apply_defaults()
 
-__all__ = ["Reward"]
+if TYPE_CHECKING:
+    from anialign.api.alignment import evaluate as evaluate
+    from anialign.api.alignment import train as train
+    from anialign.api.generator import Generator as Generator
+    from anialign.api.reward import Reward as Reward
 
-
-def __getattr__(name: str) -> Any:
-    # Lazy, so that `anialign --help` does not wait for the models.
-    if name in __all__:
-        return getattr(import_module("anialign.api"), name)
-    raise AttributeError(f"module 'anialign' has no attribute {name!r}")
+from anialign.api import __all__ as __all__  # noqa: E402
+from anialign.api import __getattr__ as __getattr__  # noqa: E402

@@ -11,6 +11,10 @@ class BadMedia(UserError):
     """One clip or image cannot be used. Work on the others can go on."""
 
 
+class PluginError(UserError):
+    """A plug-in raised, or returned nonsense, for the clip that the message names."""
+
+
 class RunError(Exception):
     """A stage or a server failed, and has already said why. Exit status 1."""
 
@@ -24,12 +28,12 @@ class Reported(SystemExit):
 
 
 def without_passwords(text: str) -> str:
-    """For text that may hold a server's address."""
+    """Return the text without the user and password of any server's address in it."""
     return re.sub(r"//[^/@\s]+@", "//", text)
 
 
 def shortage(error: BaseException) -> str | None:
-    """What to say if the machine ran out of disk or memory. Each library has its own exception for that."""
+    """Return what to say if the machine ran out of disk or memory. Each library has its own exception for that."""
     text = str(error).lower()
     if any(words in text for words in ("no space left", "disk quota", "disk is full")):
         return f"The disk is full ({error}). Nothing finished is lost: free some space, and run the same command."

@@ -1,10 +1,13 @@
-"""How far raters agree."""
+"""Krippendorff's alpha measures how far raters agree."""
 
 import numpy as np
 
 
 def krippendorff_alpha(units: np.ndarray, values: np.ndarray, nominal: bool = False) -> float | None:
-    """1 is full agreement and 0 is chance. `units` names what each value is about. Values are on an interval scale."""
+    """Return Krippendorff's alpha: 1 is full agreement, 0 is chance, and None is too little data.
+
+    `units` names what each value is about. Values are on an interval scale unless `nominal`.
+    """
     unit = np.unique(units, return_inverse=True)[1]
     paired = np.bincount(unit)[unit] > 1
     unit, values = np.unique(unit[paired], return_inverse=True)[1], values[paired]

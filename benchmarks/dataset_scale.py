@@ -11,18 +11,17 @@ from pathlib import Path
 import numpy as np
 
 from anialign import workspace
-from anialign.dataset.checks import checked_file
-from anialign.dataset.duplicates import near_duplicates
-from anialign.dataset.records import Prompt
-from anialign.dataset.weaknesses import summarise
-from anialign.dimensions import DIMENSIONS
-from anialign.formats import write_manifest
-from anialign.models.generator.source import Source
-from anialign.models.generator.store import FILE_KINDS, SampleStore
-from anialign.settings import Settings
-from anialign.tasks import generate, mine
-from anialign.tasks.sampling import requests_for
-from anialign.video import write_video
+from anialign.config.dimensions import DIMENSIONS
+from anialign.config.settings import Settings
+from anialign.data.checks import checked_file
+from anialign.data.duplicates import near_duplicates
+from anialign.data.weaknesses import summarise
+from anialign.io.video import write_video
+from anialign.models.generators.spec import LazyGenerator
+from anialign.models.rewards.composite import CompositeReward
+from anialign.models.sampling.candidates import ScoredGroup, ScoredSample, sample_candidates
+from anialign.models.sampling.mining import mine_pairs
+from anialign.models.sampling.store import Condition, SampleStore, StoredSample, requests_for
 
 CLIPS = 30_000
 
@@ -52,7 +51,7 @@ def tables() -> None:
     for raters in (3, 3, 30):
         scores = np.random.default_rng(0).integers(1, 6, (CLIPS * raters, len(DIMENSIONS))).astype(str)
         rows = (
-            f"{n // raters}.mp4,shot {n // raters // 6},r{n % raters},{','.join(own)}\n" for n, own in enumerate(scores)
+            f"{n // raters}.mp4,shot {n // raters // 6},r{n % raters},{','.join(row)}\n" for n, row in enumerate(scores)
         )
         Path("ratings.csv").write_text(f"clip,group,rater,{','.join(DIMENSIONS)}\n" + "".join(rows))
         timed(
@@ -62,24 +61,28 @@ def tables() -> None:
 
 
 def bookkeeping(count: int) -> None:
-    """Finding all candidates finished, writing their manifest, and mining them."""
+    """Time finding all candidates finished, writing their manifest, and mining them."""
     settings = Settings()
-    source, prompts = (
-        Source(settings.generator),
-        [Prompt(f"prompt {n}", "clip.mp4", "", "train") for n in range(count // 4)],
+    generator, conditions = (
+        LazyGenerator(settings.generator),
+        [Condition(f"prompt {n}", Path("clip.mp4")) for n in range(count // 4)],
     )
-    shortcuts = source.shortcuts(settings.generate)
-    store = SampleStore(workspace.SAMPLES, source, shortcuts.sampler(source.sampler))
-    for name in {getattr(sample, kind) for sample in store.names(requests_for(prompts, 0, 4)) for kind in FILE_KINDS}:
+    shortcuts = generator.shortcuts(settings.generate)
+    store = SampleStore(workspace.SAMPLES, generator)
+    drafts = store.with_sampler(shortcuts.sampler(generator.sampler)).names(requests_for(conditions, 0, 4))
+    for name in {name for sample in drafts for name in sample.files}:
         (store.folder / name).parent.mkdir(parents=True, exist_ok=True)
         (store.folder / name).write_bytes(b"-")
 
+    def scored(sample: StoredSample) -> ScoredSample:
+        return ScoredSample(sample, {"reward": sample.seed / 2**32}, 1, sample.clip)
+
     def work() -> None:
-        groups = generate.sample(settings, SampleStore(store.folder, source), shortcuts, prompts, [])["groups"]
-        write_manifest(Path("candidates"), "candidates", {"groups": groups})
-        for each in (each for group in groups for each in group["candidates"]):
-            each |= {"reward": each["seed"] / 2**32, "flow": 1, "content": each["clip"]}
-        mine.pairs_of(groups, [], settings)
+        candidates = sample_candidates(
+            store, conditions, [], settings, shortcuts, lambda: CompositeReward.untrained(settings.reward)
+        )
+        candidates.write(Path("candidates"))
+        mine_pairs([ScoredGroup(group, list(map(scored, group.samples))) for group in candidates.groups], settings.mine)
 
     timed(f"bookkeeping, {count:,} candidates", work)
 

@@ -11,8 +11,8 @@ from statistics import fmean
 import psutil
 import typer
 
-from anialign.files import read_json
-from anialign.report.summary import FORMATS, interval_text, summary
+from anialign.io.files import read_json
+from anialign.reports.summary import FORMATS, interval_text, summary
 from anialign.workspace import command_environment
 
 
@@ -40,7 +40,7 @@ def _measured(command: list[str]) -> tuple[float, int]:
     process = psutil.Popen(command, env=command_environment(), stdout=subprocess.DEVNULL)
     while process.poll() is None:
         with suppress(psutil.NoSuchProcess):
-            peak = max(peak, sum(each.memory_info().rss for each in (process, *process.children(recursive=True))))
+            peak = max(peak, sum(member.memory_info().rss for member in (process, *process.children(recursive=True))))
         time.sleep(0.2)
     if process.returncode:
         raise SystemExit(process.returncode)

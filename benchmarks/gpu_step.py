@@ -25,15 +25,18 @@ from diffusers import CogVideoXTransformer3DModel, WanTransformer3DModel
 from peft import LoraConfig
 from safetensors.torch import save_file
 
-from anialign.models.generator.adapter import Adapter
-from anialign.models.generator.cogvideox import CogVideoX
-from anialign.models.generator.family import Generator
-from anialign.models.generator.presets import PRESETS
-from anialign.models.generator.wan import Wan
-from anialign.models.training.clips import Clip, Noised, Pair, load
-from anialign.models.training.step import Trainer
-from anialign.models.training.team import Team
-from anialign.settings import Compute
+from anialign.config.settings import Compute
+from anialign.models.algorithms.base import Example
+from anialign.models.algorithms.dpo import DPO
+from anialign.models.devices import resolve_device
+from anialign.models.generators.cogvideox import CogVideoXFamily
+from anialign.models.generators.lora.adapter import Adapter
+from anialign.models.generators.model import GeneratorModel
+from anialign.models.generators.wan import WanFamily
+from anialign.models.generators.wan.model import Wan
+from anialign.models.training.data import Noised, StoredClip, load
+from anialign.models.training.distributed import Distributed
+from anialign.models.training.trainer import Trainer
 
 TRANSFORMERS = {
     "cogvideox-5b": (
@@ -79,7 +82,7 @@ class RandomParts:
     def network(self, part: str, dtype: torch.dtype) -> torch.nn.Module:
         with init_empty_weights():
             model = self.architecture(**self.options)
-        exact, device = set(model._keep_in_fp32_modules or ()), "cuda" if torch.cuda.is_available() else "cpu"
+        exact, device = set(model._keep_in_fp32_modules or ()), resolve_device()
         weights = {}
         for name, weight in model.state_dict().items():
             values = torch.randn(weight.shape, device=device) / math.sqrt(
@@ -92,20 +95,21 @@ class RandomParts:
 
 
 def measure(model: str, way: str, steps: int, layers: int | None = None, scale: int = 1) -> dict[str, Any]:
-    """One pair a step. `layers` and `scale` shrink the model and the clip, for a machine without a GPU."""
-    preset, team, gpu = PRESETS[model], Team(), torch.cuda.is_available()
+    """Time steps of one pair each. `layers` and `scale` shrink the model and the clip, for a machine without a GPU."""
+    family = CogVideoXFamily() if model in CogVideoXFamily.presets else WanFamily()
+    preset, distributed, gpu = family.presets[model], Distributed(), torch.cuda.is_available()
     if way in ("plain", "copy"):
         # Plain trainers take the experts in separate runs.
         preset = replace(preset, experts=1)
     compute = Compute(compile=way == "compiled", offload=way == "offload")
-    family = CogVideoX if preset.family == "cogvideox" else Wan
-    generator = family(RandomParts(model, layers), preset, preset.sampler, compute, fp8=way == "frugal")
+    parts = RandomParts(model, layers)
+    generator = family.model_class()(parts, preset, preset.sampler, compute, resolve_device(), fp8=way == "frugal")
     with tempfile.TemporaryDirectory() as folder:
         pair = _random_pair(generator, Path(folder), scale)
         if way in ("plain", "copy"):
             step = _plain_step(generator, pair, second_copy=way == "copy")
         else:
-            trainer = Trainer(Adapter(generator, preset.tuning, 0), "dpo", preset.tuning, 0, team)
+            trainer = Trainer(Adapter(generator, preset.tuning, 0), DPO(), preset.tuning, 0, distributed)
             step = lambda number: trainer.step([pair], number)["loss"]  # noqa: E731
         seconds, losses = [], []
         try:
@@ -117,7 +121,7 @@ def measure(model: str, way: str, steps: int, layers: int | None = None, scale: 
                 seconds.append(time.perf_counter() - start)
         except torch.OutOfMemoryError:
             return {"model": model, "way": way, "out_of_memory": True}
-        linear, attention = _forward_flops(generator, pair.won.shape)
+        linear, attention = _forward_flops(generator, pair.clips[0].load()[0].shape)
     # For each clip: the reference, the policy, and a backward pass that needs no gradient of a frozen weight.
     useful, typical = 2 * (3 * linear + 4 * attention), statistics.median(seconds[1:])
     figures = {"model": model, "way": way, "seconds": typical, "each_step": seconds, "losses": losses}
@@ -132,7 +136,7 @@ def measure(model: str, way: str, steps: int, layers: int | None = None, scale: 
     return figures
 
 
-def _random_pair(generator: Generator, folder: Path, scale: int) -> Pair:
+def _random_pair(generator: GeneratorModel, folder: Path, scale: int) -> Example:
     sampler = generator.sampler
     frames, height, width = (
         (sampler.frames - 1) // 4 // scale + 1,
@@ -148,10 +152,10 @@ def _random_pair(generator: Generator, folder: Path, scale: int) -> Pair:
     save_file(condition, folder / "condition")
     for side in ("won", "lost"):
         save_file({"latents": torch.randn(shape)}, folder / side)
-    return Pair(Clip(folder / "condition", folder / "won"), Clip(folder / "condition", folder / "lost"), 1, 0)
+    return Example(tuple(StoredClip(folder / "condition", folder / side) for side in ("won", "lost")), (1, 0))
 
 
-def _plain_step(generator: Generator, pair: Pair, second_copy: bool) -> Callable[[int], float]:
+def _plain_step(generator: GeneratorModel, pair: Example, second_copy: bool) -> Callable[[int], float]:
     """Only the family's noising and input layout are borrowed from anialign."""
     [policy], tuning = generator.experts, generator.preset.tuning
     reference = copy.deepcopy(policy) if second_copy else policy
@@ -167,7 +171,7 @@ def _plain_step(generator: Generator, pair: Pair, second_copy: bool) -> Callable
             return generator.errors(*inputs)
 
     def step(number: int) -> float:
-        inputs = load([Noised(clip, number, 0.8) for clip in (pair.won, pair.lost)])
+        inputs = load([Noised(clip, number, 0.8) for clip in pair.clips])
         with torch.no_grad():
             policy.disable_adapters()
             before = errors(reference, inputs)
@@ -183,8 +187,8 @@ def _plain_step(generator: Generator, pair: Pair, second_copy: bool) -> Callable
     return step
 
 
-def _forward_flops(generator: Generator, shape: tuple[int, ...]) -> tuple[float, float]:
-    """Of one clip through the blocks: in linear layers, and in attention."""
+def _forward_flops(generator: GeneratorModel, shape: tuple[int, ...]) -> tuple[float, float]:
+    """Return the operations that one clip takes in the blocks: in linear layers, and in attention."""
     config, tokens = generator.config, math.prod(shape) // 64
     width, layers = config["num_attention_heads"] * config["attention_head_dim"], config["num_layers"]
     if isinstance(generator, Wan):

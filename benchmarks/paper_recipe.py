@@ -18,16 +18,16 @@ from diffusers import CogVideoXImageToVideoPipeline
 from peft import LoraConfig, get_peft_model_state_dict
 from PIL import Image
 
-from anialign.dataset.records import Prompt
-from anialign.models.generator.presets import CEL_TINY, PRESETS
-from anialign.models.parallel import in_runs, side_by_side
-from anialign.models.reward import characters, picture
-from anialign.models.reward.evidence import Observation
-from anialign.models.reward.footage import KEY_SIDE, key_indices, read_footage, scaled_to_area
-from anialign.models.reward.model import RewardModel
-from anialign.models.reward.movement import trace_movement
-from anialign.models.reward.steadiness import trace_steadiness
-from anialign.video import Video, read_frames, write_video
+from anialign.io.video import Video, read_frames, write_video
+from anialign.models.generators.cogvideox import CEL_TINY, PRESETS
+from anialign.models.parallel import batched, thread_map
+from anialign.models.rewards.anime.features import characters, picture
+from anialign.models.rewards.anime.features.evidence import Observation
+from anialign.models.rewards.anime.features.footage import KEY_SIDE, key_indices, read_footage, scaled_to_area
+from anialign.models.rewards.anime.features.movement import trace_movement
+from anialign.models.rewards.anime.features.steadiness import trace_steadiness
+from anialign.models.rewards.anime.model import AnimeReward
+from anialign.models.sampling.store import Condition
 
 PRESET, CANDIDATES, PAIRS_PER_STEP = PRESETS["cel-tiny"], 4, 4
 _TOKENIZING = Lock()
@@ -42,10 +42,10 @@ class Pair:
     weight: float
 
 
-def score_plainly(reward: RewardModel, clip: Path, prompt: str, image: Path) -> float:
+def score_plainly(reward: AnimeReward, clip: Path, prompt: str, image: Path) -> float:
     """Each dimension decodes the frames that it needs and runs its own backbones. Pixel measures are taken once."""
-    observer, backbones = reward.observer, reward.backbones
-    network, every = observer.network, backbones.key_frames // backbones.image_text_frames
+    extractor, backbones = reward.extractor, reward.backbones
+    network, every = extractor.network, backbones.key_frames // backbones.image_text_frames
 
     def keys() -> list[np.ndarray]:
         video = Video(clip)
@@ -64,7 +64,7 @@ def score_plainly(reward: RewardModel, clip: Path, prompt: str, image: Path) -> 
 
     footage = read_footage(Video(clip), backbones.flow_side, backbones.key_frames)
     # Smoothness, then motion.
-    seen = trace_steadiness(footage) | {"summary": np.stack([each.summary for each in patches(footage.keys)])}
+    seen = trace_steadiness(footage) | {"summary": np.stack([frame.summary for frame in patches(footage.keys)])}
     seen |= trace_movement(footage) | xclip(footage.keys) | {"key_time": footage.key_times}
     # Appeal.
     frames = keys()
@@ -82,33 +82,35 @@ def score_plainly(reward: RewardModel, clip: Path, prompt: str, image: Path) -> 
     frames = keys()
     patches([scaled_to_area(np.array(Image.open(image).convert("RGB")), KEY_SIDE)])
     seen |= {
-        "summary": np.stack([each.summary for each in patches(frames)]),
+        "summary": np.stack([frame.summary for frame in patches(frames)]),
         "palette": np.stack(list(map(picture.palette, frames))),
     }
     # Character consistency.
-    start = observer.look_at_image(image)
+    start = extractor.look_at_image(image)
     if start["labels"].any():
         seen |= characters.follow_characters(start, patches(keys()), [])
-    return reward.scores(Observation(seen, text | {"readable": np.array(True)}, start, observer.phrases))["reward"] or 0
+    return (
+        reward.scores(Observation(seen, text | {"readable": np.array(True)}, start, extractor.phrases))["reward"] or 0
+    )
 
 
 class Recipe:
-    def __init__(self, reward: RewardModel, folder: Path, seed: int) -> None:
+    def __init__(self, reward: AnimeReward, folder: Path, seed: int) -> None:
         self.reward, self.folder, self.seed = reward, folder, seed
         self.pipeline = CogVideoXImageToVideoPipeline.from_pretrained(CEL_TINY)
         self.pipeline.set_progress_bar_config(disable=True)
         self.pairs: list[Pair] = []
 
-    def add_prompts(self, prompts: Sequence[Prompt]) -> None:
-        """Samples, scores, and encodes the best and the worst of each."""
+    def add_prompts(self, prompts: Sequence[Condition]) -> None:
+        """Sample and score each prompt's candidates, and encode the best and the worst."""
         with torch.no_grad():
             texts = self.pipeline.encode_prompt(
-                [each.prompt for each in prompts], do_classifier_free_guidance=False, max_sequence_length=16
+                [condition.prompt for condition in prompts], do_classifier_free_guidance=False, max_sequence_length=16
             )[0]
             nothing = self.pipeline.encode_prompt("", do_classifier_free_guidance=False, max_sequence_length=16)[0]
         jobs = list(zip(count(len(self.pairs)), prompts, texts, strict=False))
-        side_by_side(lambda batch: self._sample(batch, nothing), in_runs(jobs, PRESET.batch // CANDIDATES), "sampling")
-        self.pairs += side_by_side(lambda job: self._pair(*job), jobs, "scoring")
+        thread_map(lambda batch: self._sample(batch, nothing), batched(jobs, PRESET.batch // CANDIDATES), "sampling")
+        self.pairs += thread_map(lambda job: self._pair(*job), jobs, "scoring")
 
     def train(self, steps: int, learning_rate: float, beta: float, out: Path) -> None:
         reference, scheduler, rng = self.pipeline.transformer, self.pipeline.scheduler, random.Random(self.seed)
@@ -148,7 +150,7 @@ class Recipe:
             optimiser.zero_grad()
         self.pipeline.save_lora_weights(out, transformer_lora_layers=get_peft_model_state_dict(policy))
 
-    def _sample(self, batch: list[tuple[int, Prompt, torch.Tensor]], nothing: torch.Tensor) -> None:
+    def _sample(self, batch: list[tuple[int, Condition, torch.Tensor]], nothing: torch.Tensor) -> None:
         # A scheduler has state, so each thread needs its own.
         pipeline = CogVideoXImageToVideoPipeline(
             **self.pipeline.components | {"scheduler": copy.deepcopy(self.pipeline.scheduler)}
@@ -173,7 +175,7 @@ class Recipe:
             )
 
     @torch.no_grad()
-    def _pair(self, number: int, prompt: Prompt, text: torch.Tensor) -> Pair:
+    def _pair(self, number: int, prompt: Condition, text: torch.Tensor) -> Pair:
         def encoded(frames: np.ndarray) -> torch.Tensor:
             vae = self.pipeline.vae
             return vae.config.scaling_factor * vae.encode(
@@ -182,7 +184,7 @@ class Recipe:
 
         clips = [self.folder / f"{number}-{take}.mp4" for take in range(CANDIDATES)]
         (low, worst), *_, (high, best) = sorted(
-            (score_plainly(self.reward, clip, prompt.prompt, Path(prompt.image)), clip) for clip in clips
+            (score_plainly(self.reward, clip, prompt.prompt, prompt.image), clip) for clip in clips
         )
         image = encoded(np.array(Image.open(prompt.image).convert("RGB"))[None, None])[0]
         return Pair(text, image, encoded(np.stack([read_frames(best), read_frames(worst)])), 2**high - 2**low)

@@ -8,20 +8,20 @@ from sklearn.linear_model import RidgeCV
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
-from anialign.dataset.checks import checked_file
-from anialign.dataset.table import refuse_problems
-from anialign.dimensions import DIMENSIONS
-from anialign.models.reward.agreement import one_against_the_rest, spearman
-from anialign.models.reward.assessment import assess
-from anialign.models.reward.feedback import Feedback
-from anialign.models.reward.fitting import fit_head
-from anialign.models.reward.gathering import gather
-from anialign.models.reward.head import scores
-from anialign.models.reward.observer import Observer
-from anialign.models.reward.presets import PRESETS
-from anialign.models.reward.probes import Subject
-from anialign.report.summary import interval_text
-from anialign.settings import Settings
+from anialign.config.dimensions import DIMENSIONS
+from anialign.config.settings import Settings
+from anialign.data.checks import checked_file
+from anialign.data.table import refuse_problems
+from anialign.models.rewards.anime.backbones.presets import PRESETS
+from anialign.models.rewards.anime.features.extractor import FeatureExtractor
+from anialign.models.rewards.anime.heads.agreement import one_against_the_rest, spearman
+from anialign.models.rewards.anime.heads.assessment import assess
+from anialign.models.rewards.anime.heads.feature_table import feature_tables
+from anialign.models.rewards.anime.heads.feedback import Feedback
+from anialign.models.rewards.anime.heads.fitting import fit_head
+from anialign.models.rewards.anime.heads.head import scores
+from anialign.models.rewards.anime.probes import Subject
+from anialign.reports.summary import interval_text
 
 FOLDS = 5
 
@@ -35,26 +35,26 @@ def main(ratings: Path, backbones: str = "standard", shuffles: int = 5) -> None:
         Subject(table.locate(row.Index), row.prompt, table.locate(row.image) if row.image else None, row.group)
         for row in clips.itertuples()
     ]
-    groups, observer = clips["group"].to_numpy(str), Observer(PRESETS[backbones])
+    groups, extractor = clips["group"].to_numpy(str), FeatureExtractor(PRESETS[backbones])
     rated = [name for name in DIMENSIONS if name in table.columns]
     means = (table.rows.groupby("clip", sort=False)[[f"{name}_value" for name in rated]].mean().to_numpy() - 1) / 4
     results: dict[str, list[dict]] = {name: [] for name in rated}
-    plain = np.array([_plain_features(observer, subject) for subject in subjects])
+    plain = np.array([_plain_features(extractor, subject) for subject in subjects])
     ridge = make_pipeline(StandardScaler(), RidgeCV(np.logspace(1, 5, 9)))
     for shuffle in range(shuffles):
         names, numbers = np.unique(groups, return_inverse=True)
         folds = np.random.default_rng(shuffle).permutation(len(names))[numbers] % FOLDS
         # Gathered for each fold, so that no held-out prompt serves as a mismatch.
-        gathered = [gather(observer, subjects, folds != fold) for fold in range(FOLDS)]
+        tables = [feature_tables(extractor, subjects, folds != fold) for fold in range(FOLDS)]
         for name, rating in zip(rated, means.T, strict=True):
-            rows = gathered[0][name].clips
-            feedback = Feedback(gathered[0][name].evidence, groups[rows], rating[rows], np.zeros((0, 3), int))
+            rows = tables[0][name].clips
+            feedback = Feedback(tables[0][name].evidence, groups[rows], rating[rows], np.zeros((0, 3), int))
             generators, (predicted, guessed, quick) = clips["generator"].to_numpy(str)[rows], np.zeros((3, len(rows)))
             for fold in range(FOLDS):
                 test = folds[rows] == fold
-                head = fit_head(feedback[~test], gathered[fold][name].mismatched)
+                head = fit_head(feedback[~test], tables[fold][name].mismatched)
                 predicted[test] = scores(head, feedback.evidence[test])
-                guessed[test] = [feedback.rating[~test & (generators == each)].mean() for each in generators[test]]
+                guessed[test] = [feedback.rating[~test & (generators == maker)].mean() for maker in generators[test]]
                 quick[test] = ridge.fit(plain[rows][~test], feedback.rating[~test]).predict(plain[rows][test])
             figures = assess(predicted, feedback, groups[rows], generators, guessed)
             results[name].append(figures | {"quick": spearman(quick, feedback.rating)})
@@ -70,14 +70,21 @@ def main(ratings: Path, backbones: str = "standard", shuffles: int = 5) -> None:
             "spearman_of_generator_alone",
             "pair_accuracy_any_generator",
         ):
-            found = [run[figure] for run in runs if run[figure]]
-            mean = {key: np.mean([each[key] for each in found]) for key in ("mean", "low", "high")} if found else None
-            print(f"  {figure}: {interval_text(mean, '.3f')}; by shuffle", *(f"{each['mean']:.3f}" for each in found))
+            intervals = [run[figure] for run in runs if run[figure]]
+            mean = (
+                {key: np.mean([interval[key] for interval in intervals]) for key in ("mean", "low", "high")}
+                if intervals
+                else None
+            )
+            print(
+                f"  {figure}: {interval_text(mean, '.3f')}; by shuffle",
+                *(f"{interval['mean']:.3f}" for interval in intervals),
+            )
 
 
-def _plain_features(observer: Observer, subject: Subject) -> np.ndarray:
+def _plain_features(extractor: FeatureExtractor, subject: Subject) -> np.ndarray:
     """SigLIP, DINOv2 and frame differences."""
-    seen = observer.observe(subject.clip, subject.prompt, subject.image).clip
+    seen = extractor.observe(subject.clip, subject.prompt, subject.image).clip
     return np.hstack([seen["image_text"].mean(axis=0), seen["summary"].mean(axis=0), seen["drawing_mismatch"].mean()])
 
 

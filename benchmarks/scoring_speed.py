@@ -10,21 +10,21 @@ import numpy as np
 import typer
 
 from anialign import Reward
-from anialign.dataset.listing import list_clips
-from anialign.images import fitted
-from anialign.video import Video, write_video
+from anialign.data.listing import list_clips
+from anialign.io.images import fitted
+from anialign.io.video import Video, write_video
 
 FRAMES, WIDTH, HEIGHT = 49, 720, 480
 
 
 def main(table: Path, backbones: str = "standard") -> None:
     """The table's clips are first brought to CogVideoX's size. Each has its own prompt and start image to look at."""
-    listed = [each for each in list_clips([table], "", None) if len(Video(each.clip)) >= FRAMES]
+    listed = [row for row in list_clips([table], "", None) if len(Video(row.clip)) >= FRAMES]
     with tempfile.TemporaryDirectory() as folder:
         os.environ["ANIALIGN_CACHE"] = folder
-        jobs = [(Path(folder, f"{number}.mp4"), each.prompt, each.image) for number, each in enumerate(listed)]
-        for each, (path, *_) in zip(listed, jobs, strict=True):
-            frames = [fitted(frame, WIDTH, HEIGHT) for frame in Video(each.clip).frames(range(FRAMES))]
+        jobs = [(Path(folder, f"{number}.mp4"), row.prompt, row.image) for number, row in enumerate(listed)]
+        for row, (path, *_) in zip(listed, jobs, strict=True):
+            frames = [fitted(frame, WIDTH, HEIGHT) for frame in Video(row.clip).frames(range(FRAMES))]
             write_video(path, np.stack(frames), 16, crf=18, preset="veryfast")
 
         start = time.perf_counter()

@@ -8,8 +8,8 @@ from pathlib import Path
 
 import typer
 
-from anialign.environment import KEEP_FREED_MEMORY
-from anialign.params import read_settings, write_settings
+from anialign.config.environment import KEEP_FREED_MEMORY
+from anialign.config.params import read_settings, write_settings
 from anialign.workspace import command_environment
 
 

@@ -25,34 +25,34 @@ from scipy.stats import spearmanr
 from time_to_gain import Point, means, measure, speed_ups
 
 from anialign import Reward, workspace
-from anialign.dataset.listing import list_clips
-from anialign.files import write_json
-from anialign.models.parallel import side_by_side
-from anialign.models.reward.model import RewardModel
+from anialign.data.listing import list_clips
+from anialign.io.files import write_json
+from anialign.models.parallel import thread_map
+from anialign.models.rewards.composite import CompositeReward
 
 SCORED_CLIPS = 10
 
 
 def main(demo: Path = Path(), seeds: int = 3) -> None:
     os.chdir(demo)
-    reward = RewardModel.from_folder(workspace.REWARD)
+    reward = CompositeReward.from_folder(workspace.REWARD)
     # Loads the backbones, which neither recipe is charged for.
     first = list_clips([workspace.RATINGS], "", None)[0]
-    score_plainly(reward, first.clip, first.prompt, first.image)
+    score_plainly(reward.anime, first.clip, first.prompt, first.image)
     runs, results = [measure(seed, reward) for seed in range(seeds)], {}
     for key, cost in (("time_to_gain", "seconds"), ("passes_to_gain", "passes")):
         by_budget, by_seed = speed_ups(means(runs), cost), [median(speed_ups(run, cost)) for run in runs]
         results |= {key: median(by_budget), f"{key}_by_budget": by_budget, f"{key}_by_seed": by_seed}
-    for found in ([_scoring(seed) for seed in range(seeds)], [_step() for _ in range(seeds)]):
-        results |= {key: median(each[key] for each in found) for key in found[0]}
-        results |= {f"{key}_by_seed": [each[key] for each in found] for key in found[0]}
+    for figures in ([_scoring(seed) for seed in range(seeds)], [_step() for _ in range(seeds)]):
+        results |= {key: median(run[key] for run in figures) for key in figures[0]}
+        results |= {f"{key}_by_seed": [run[key] for run in figures] for key in figures[0]}
     write_json(workspace.REPORTS / "bench.json", results | {"points": [list(map(asdict, run)) for run in runs]})
     _draw(runs, workspace.REPORTS / "bench.png")
-    for mean, *each in zip(means(runs), *runs, strict=True):
+    for mean, *points in zip(means(runs), *runs, strict=True):
         print(
             f"{mean.recipe:26} {mean.prompts:3} prompts {mean.seconds:5.1f} s {mean.passes:5.0f} passes",
             f" motion {mean.motion_ratio:.2f}  drift {mean.drift:.2f}  gain {mean.truth_gain:.3f}",
-            np.round([point.truth_gain for point in each], 3),
+            np.round([point.truth_gain for point in points], 3),
         )
     for key, value in results.items():
         print(f"{key}: {np.round(value, 2)}")
@@ -63,13 +63,13 @@ def _scoring(seed: int) -> dict[str, float]:
     data = os.environ.get("ANIALIGN_TEST_DATA")
     listed = list_clips([Path(data, "animationbench/clips.csv") if data else workspace.RATINGS], "", None)
     first, *clips = np.roll(np.array(listed), -seed * SCORED_CLIPS)[: SCORED_CLIPS + 1]
-    reward, rows = Reward.load("standard"), [(each.clip, each.prompt, each.image) for each in clips]
+    reward, rows = Reward.load("standard"), [(row.clip, row.prompt, row.image) for row in clips]
     columns = list(zip(*rows, strict=True))
     with tempfile.TemporaryDirectory() as cache:
         os.environ["ANIALIGN_CACHE"] = cache
-        score_plainly(reward.model, first.clip, first.prompt, first.image)
+        score_plainly(reward.model.anime, first.clip, first.prompt, first.image)
         plain_seconds, plain = _timed(
-            side_by_side, lambda row: score_plainly(reward.model, *row), rows, "plain scoring"
+            thread_map, lambda row: score_plainly(reward.model.anime, *row), rows, "plain scoring"
         )
         seconds, ours = _timed(reward.score, *columns)
         # New heads make a new reward, which has nothing in memory.
@@ -93,8 +93,8 @@ def _step() -> dict[str, float]:
 def _one_step(way: str) -> tuple[float, float]:
     """Seconds and peak memory. Without a GPU: eight of CogVideoX-5B's layers, on a tiny clip."""
     if torch.cuda.is_available():
-        found = gpu_step.measure("cogvideox-5b", way, 3)
-        return found["seconds"], found["peak_gib"]
+        figures = gpu_step.measure("cogvideox-5b", way, 3)
+        return figures["seconds"], figures["peak_gib"]
     # The libraries themselves take about a gigabyte, which on a GPU is not counted either.
     before = psutil.Process().memory_info().rss
     seconds = gpu_step.measure("cogvideox-5b", way, 1, 8, 15)["seconds"]
@@ -107,12 +107,12 @@ def _draw(runs: Sequence[Sequence[Point]], path: Path) -> None:
     figure = Figure((9, 3.2), layout="constrained")
     for axes, cost in zip(figure.subplots(1, 2, sharey=True), ("seconds", "passes"), strict=True):
         for recipe in ("paper", "ours"):
-            mean, *each = (
+            mean, *points = (
                 np.array([(getattr(point, cost), point.truth_gain) for point in run if point.recipe == recipe])
                 for run in (means(runs), *runs)
             )
             [line] = axes.plot(*mean.T, "o-", label=recipe)
-            axes.plot(*np.concatenate(each).T, ".", color=line.get_color(), alpha=0.35)
+            axes.plot(*np.concatenate(points).T, ".", color=line.get_color(), alpha=0.35)
         axes.set(xlabel=cost, xlim=0, ylim=0)
     figure.axes[0].set_ylabel("held-out truth gain")
     figure.axes[1].legend(loc="lower right")

@@ -15,24 +15,23 @@ import torch
 from diffusers import CogVideoXTransformer3DModel
 from paper_recipe import Recipe
 
-from anialign import workspace
-from anialign.dataset.records import Prompt, read_split_prompts
+from anialign.config.settings import Lora, Settings
 from anialign.demo.truth import true_quality
-from anialign.models.generator.adapter import Adapter
-from anialign.models.generator.description import ADAPTER_FILES
-from anialign.models.generator.source import Source
-from anialign.models.generator.store import SampleStore
-from anialign.models.optical_flow import mean_flow
-from anialign.models.parallel import side_by_side
-from anialign.models.reward.model import RewardModel
-from anialign.models.training.clips import Clip
-from anialign.models.training.loop import Training
-from anialign.models.training.step import Trainer
-from anialign.models.training.team import Team
-from anialign.settings import Lora, Settings
-from anialign.tasks import finetune, generate, mine, score
-from anialign.tasks.sampling import requests_for
-from anialign.video import read_frames
+from anialign.io.video import read_frames
+from anialign.models.algorithms.gapo import GAPO
+from anialign.models.evaluation.metrics.optical_flow import mean_flow
+from anialign.models.generators.lora.adapter import Adapter
+from anialign.models.generators.spec import ADAPTER_FILES, LazyGenerator
+from anialign.models.parallel import thread_map
+from anialign.models.rewards.composite import CompositeReward
+from anialign.models.sampling.candidates import Candidates, sample_candidates, score_groups
+from anialign.models.sampling.mining import mine_pairs
+from anialign.models.sampling.store import Condition, SampleStore, requests_for
+from anialign.models.training.data import StoredClip
+from anialign.models.training.distributed import Distributed
+from anialign.models.training.finetuning import Finetuning
+from anialign.models.training.trainer import Trainer
+from anialign.tasks.runtime.inputs import read_conditions
 
 # Prompts, steps, learning rate and beta: the best found for each budget, on the validation prompts. Prompts come in
 # fours, which fill two threads' batches.
@@ -90,9 +89,9 @@ class Meter:
         self.seconds, self.passes = self.seconds + time.perf_counter() - start, self.passes + sum(counts)
 
 
-def measure(seed: int, reward: RewardModel) -> list[Point]:
+def measure(seed: int, reward: CompositeReward) -> list[Point]:
     """Each seed draws its own training prompts. A larger budget adds to a smaller one's, and is charged for both."""
-    train = read_split_prompts(workspace.DATASET, "train")
+    train = read_conditions("train")
     prompts = [train[number] for number in np.random.default_rng(seed).permutation(len(train))]
     ladders = {"ours": ({}, OURS)} | {name: (changes, [rung]) for name, (changes, rung) in VARIATIONS.items()}
     with tempfile.TemporaryDirectory() as scratch:
@@ -104,7 +103,7 @@ def measure(seed: int, reward: RewardModel) -> list[Point]:
 
 
 def means(runs: Sequence[Sequence[Point]]) -> list[Point]:
-    """Over the seeds."""
+    """Return each point's mean over the seeds."""
     figures = list(Point.__dataclass_fields__)[2:]
     return [
         replace(alike[0], **{name: fmean(getattr(point, name) for point in alike) for name in figures})
@@ -119,14 +118,16 @@ def speed_ups(points: Sequence[Point], cost: str) -> list[float]:
     """
     paper, ours = ([point for point in points if point.recipe == recipe] for recipe in ("paper", "ours"))
     return [
-        getattr(point, cost) / min((getattr(own, cost) for own in ours if own.as_good_as(point)), default=np.inf)
+        getattr(point, cost) / min((getattr(rival, cost) for rival in ours if rival.as_good_as(point)), default=np.inf)
         for number, point in enumerate(paper)
         if all(point.truth_gain > smaller.truth_gain for smaller in paper[:number])
     ]
 
 
-def _paper(prompts: Sequence[Prompt], seed: int, reward: RewardModel, folder: Path) -> Iterator[tuple[Point, Path]]:
-    recipe, preparing = Recipe(reward, folder, seed), Meter()
+def _paper(
+    prompts: Sequence[Condition], seed: int, reward: CompositeReward, folder: Path
+) -> Iterator[tuple[Point, Path]]:
+    recipe, preparing = Recipe(reward.anime, folder, seed), Meter()
     for count, steps, rate, beta in PAPER:
         with preparing.running():
             recipe.add_prompts(prompts[len(recipe.pairs) : count])
@@ -136,48 +137,54 @@ def _paper(prompts: Sequence[Prompt], seed: int, reward: RewardModel, folder: Pa
 
 
 def _ours(
-    name: str, settings: Settings, ladder: list[Rung], prompts: Sequence[Prompt], reward: RewardModel, folder: Path
+    name: str,
+    settings: Settings,
+    ladder: list[Rung],
+    prompts: Sequence[Condition],
+    reward: CompositeReward,
+    folder: Path,
 ) -> Iterator[tuple[Point, Path]]:
-    """The stages' own functions, from an empty store and cache, with the networks loaded as the paper's are."""
-    os.environ["ANIALIGN_CACHE"], source = str(folder / "cache"), Source(settings.generator)
-    shortcuts, groups, done, preparing = source.shortcuts(settings.generate), [], 0, Meter()
-    store, _ = SampleStore(folder, source), (source.generator.experts, source.generator.vae, source.digest)
+    """Make the stages' library calls from an empty store and cache, with the networks loaded as the paper's are."""
+    os.environ["ANIALIGN_CACHE"], generator = str(folder / "cache"), LazyGenerator(settings.generator)
+    shortcuts, groups, done, preparing = generator.shortcuts(settings.generate), [], 0, Meter()
+    store, _ = SampleStore(folder, generator), (generator.model.experts, generator.model.vae, generator.digest)
     for count, steps, rate, beta in ladder:
         with preparing.running():
-            new = generate.sample(settings, store, shortcuts, prompts[done:count], [], reward)["groups"]
-            score.score_groups(new, folder, reward)
-        groups, done = groups + new, count
+            new = sample_candidates(store, prompts[done:count], [], settings, shortcuts, lambda: reward)
+            groups += score_groups(new.groups, folder, reward)
+        done = count
         with (training := Meter()).running():
-            pairs, _ = finetune.clips_of(mine.pairs_of(groups, [], settings)[0], [], folder)
-            tuning = replace(source.tuning(settings.finetune, shortcuts), steps=steps, learning_rate=rate, beta=beta)
-            trainer = Trainer(Adapter(source.generator, tuning, settings.seed), "gapo", tuning, settings.seed, Team())
-            Training(trainer, pairs, [], folder / f"{count}.pt", settings.finetune).run()
-            trainer.adapter.save([out := folder / f"{count}.safetensors"])
+            pairs, _ = mine_pairs(groups, settings.mine)
+            tuning = replace(generator.tuning(settings.finetune, shortcuts), steps=steps, learning_rate=rate, beta=beta)
+            inputs = folder, Candidates(), pairs, reward, tuning, settings.finetune, settings.seed
+            loop = Finetuning(generator, "gapo", *inputs).training(folder / f"checkpoints-{count}", Distributed())
+            loop.run()
+            loop.trainer.adapter.save([out := folder / f"{count}.safetensors"])
         yield _point(name, count, preparing, training), out
 
 
 def _point(recipe: str, prompts: int, *meters: Meter) -> Point:
-    return Point(recipe, prompts, sum(each.seconds for each in meters), sum(each.passes for each in meters))
+    return Point(recipe, prompts, sum(meter.seconds for meter in meters), sum(meter.passes for meter in meters))
 
 
 def _judged(trained: Sequence[tuple[Point, Path]], seed: int, folder: Path) -> Iterator[Point]:
-    """On test prompts, with the model's ordinary sampling."""
-    source = Source(Settings().generator)
-    store, tuning = SampleStore(folder / "test", source), source.preset.tuning
-    requests = requests_for(read_split_prompts(workspace.DATASET, "test")[:TEST_PROMPTS], seed, 1)
+    """Judge each adapter on test prompts, with the model's ordinary sampling."""
+    generator = LazyGenerator(Settings().generator)
+    store, tuning = SampleStore(folder / "test", generator), generator.preset.tuning
+    requests = requests_for(read_conditions("test")[:TEST_PROMPTS], seed, 1)
     adapters = [(), *((Lora(file=str(file)),) for _, file in trained)]
     samples = [store.fetch(requests, "test clips", adapter) for adapter in adapters]
-    held_out = [Clip(store.folder / each.condition, store.folder / each.latents) for each in samples[0]]
-    trainer, errors = Trainer(Adapter(source.generator, tuning, 0), "gapo", tuning, 0, Team()), []
+    held_out = [StoredClip(store.folder / sample.condition, store.folder / sample.latents) for sample in samples[0]]
+    trainer, errors = Trainer(Adapter(generator.model, tuning, 0), GAPO(), tuning, 0, Distributed()), []
     for adapter in adapters:
-        store.wear(adapter)
+        store.set_loras(adapter)
         errors.append(trainer.held_out_error(held_out))
 
     def figures(number: int) -> list[tuple[float, float]]:
-        clips, request = [store.folder / own[number].clip for own in samples], requests[number]
-        return [(true_quality(read_frames(clip), request.prompt, request.image), mean_flow(clip)) for clip in clips]
+        clips, condition = [store.folder / variant[number].clip for variant in samples], requests[number].condition
+        return [(true_quality(read_frames(clip), condition.prompt, condition.image), mean_flow(clip)) for clip in clips]
 
-    truth, flow = np.mean(side_by_side(figures, range(len(requests)), "judging"), axis=0).T
+    truth, flow = np.mean(thread_map(figures, range(len(requests)), "judging"), axis=0).T
     for n, (point, _) in enumerate(trained, 1):
         yield replace(
             point, truth_gain=truth[n] - truth[0], motion_ratio=flow[n] / flow[0], drift=errors[n] / errors[0]

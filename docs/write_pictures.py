@@ -10,20 +10,20 @@ from PIL import Image, ImageDraw
 from playwright.sync_api import sync_playwright
 
 from anialign import workspace
-from anialign.files import read_json
-from anialign.models.reward.model import RewardModel
-from anialign.video import read_frames
+from anialign.io.files import read_json
+from anialign.io.video import read_frames
+from anialign.models.rewards.base import Take
+from anialign.models.rewards.composite import CompositeReward, total
 
 DOCS, SIDE, LABEL, VARIANTS = Path(__file__).resolve().parent, 128, 56, {"before": "baseline", "after": "gapo"}
 os.chdir(sys.argv[1])
-reward = RewardModel.from_folder(workspace.REWARD)
+reward = CompositeReward.from_folder(workspace.REWARD)
 
 
 def gain(case: dict) -> float:
-    before, after = (
-        reward.judge(Path(case["clips"][name][0]), case["prompt"], Path(case["image"])) for name in VARIANTS.values()
-    )
-    return after.scores["reward"] - before.scores["reward"]
+    takes = [Take(Path(case["clips"][name][0]), case["prompt"], Path(case["image"])) for name in VARIANTS.values()]
+    before, after = (total(judgement.scores) for judgement in reward(takes))
+    return after - before
 
 
 ranked = sorted(read_json(workspace.TEST_CLIPS), key=gain)

@@ -2,7 +2,7 @@
 
 import json
 
-from anialign.settings import declared
+from anialign.config.settings import declared
 
 print("# Settings\n")
 print("Set them in `params.yaml`, with `--set KEY=VALUE`, or in the Prefect form. `make docs` writes this page.")

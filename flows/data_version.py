@@ -6,10 +6,10 @@ from contextlib import contextmanager
 from logging.handlers import BufferingHandler
 
 from anialign import workspace
-from anialign.dataset.rollback import restored_on_failure
+from anialign.data.rollback import restored_on_failure
 from anialign.errors import RunError, shortage
 from anialign.flows.graph import repository
-from anialign.locking import data_lock
+from anialign.workspace.locking import data_lock
 
 
 def record_data_version() -> None:
@@ -27,8 +27,8 @@ def record_data_version() -> None:
 
 def _record_splits() -> None:
     # Imported late, since most runs find their data unchanged.
-    from anialign.dataset.split_record import combined
-    from anialign.tasks.last_dataset import recorded_splits
+    from anialign.data.split_record import combined
+    from anialign.tasks.runtime.last_dataset import recorded_splits
 
     if records := recorded_splits():
         combined(records, records[-1].shares).write(workspace.SPLIT_RECORD)

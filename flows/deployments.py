@@ -16,12 +16,12 @@ from prefect.types.entrypoint import EntrypointType
 from prefect.workers.process import ProcessWorker
 from pydantic import ValidationError
 
+from anialign.config.settings import Settings
 from anialign.errors import UserError
 from anialign.flows.form import Form
 from anialign.flows.graph import stages_up_to
 from anialign.flows.pipeline import pipeline
 from anialign.flows.worker import stage_flow
-from anialign.settings import Settings
 
 POOLS = ("cpu", "gpu")
 

@@ -1,6 +1,5 @@
 """Sends a stage to the workers of the `gpu` pool, and sees it through."""
 
-import json
 import os
 import time
 from collections.abc import Sequence
@@ -18,26 +17,29 @@ from prefect.client.schemas.objects import Log, StateType
 from prefect.deployments import run_deployment
 from prefect.exceptions import ObjectNotFound
 from prefect.runtime import flow_run
-from prefect.states import Cancelled, Crashed, State
-from prefect.variables import Variable
+from prefect.states import Cancelled, Cancelling, Crashed, State
 
 from anialign import workspace
+from anialign.config.settings import Compute
 from anialign.errors import RunError, UserError
 from anialign.flows import transfer
 from anialign.flows.mirror import Mirror
 from anialign.flows.preparation import identity
 from anialign.flows.running import STAGE_LOGGER, StageOutput
 from anialign.flows.states import raise_for_state
-from anialign.flows.worker import SECONDS_BETWEEN_BEATS, Order, beat_name, state_of
-from anialign.processes import GRACE_SECONDS
-from anialign.progress import say
-from anialign.settings import Compute
-from anialign.shares import Share
+from anialign.flows.worker import SECONDS_BETWEEN_LOOKS, Order, state_of
+from anialign.io.progress import say
+from anialign.models.work_queue import WHOLE, Shard
+from anialign.tasks.runtime.outputs import restore_store
+from anialign.workspace.processes import GRACE_SECONDS
 
 DEPLOYMENT = "anialign-stage/gpu"
 SPREAD = ("features", "calibrate", "generate", "score", "evaluate")
 ATTEMPTS = 3
-SILENT_SECONDS = float(os.environ.get("ANIALIGN_WORKER_SILENCE", "120"))
+# Prefect sends none more often.
+HEARTBEAT_SECONDS = 30
+SILENT_SECONDS = max(float(os.environ.get("ANIALIGN_WORKER_SILENCE", "120")), 1.5 * HEARTBEAT_SECONDS)
+SECONDS_FOR_THE_REST = 10
 
 
 def run_on_workers(stage: str, compute: Compute) -> None:
@@ -49,16 +51,19 @@ def run_on_workers(stage: str, compute: Compute) -> None:
         mirror.download()
         mirror.upload()
     if stage in SPREAD and compute.workers > 1:
-        shares = (Share(number, compute.workers) for number in range(compute.workers))
-        _see_through([Child(order.model_copy(update={"share": str(share)})) for share in shares])
-    _see_through([child := Child(order)])
-    if compute.remote:
-        transfer.merge(stage, child.results(), compute.remote)
+        # Workers on one file system each go through all the work, and claim what no other has in hand.
+        shards = [Shard(number, compute.workers) if compute.remote else WHOLE for number in range(compute.workers)]
+        children = [Child(order.model_copy(update={"shard": str(shard)})) for shard in shards]
+        _see_through(children, one_is_enough=not compute.remote)
+    _see_through([Child(order)])
+    if compute.remote and order.parcel:
+        transfer.pull_results(stage, order.parcel, compute.remote)
         mirror.download()
+        restore_store()
 
 
 def end_abandoned_runs() -> None:
-    """This run holds the workspace's lock, so any other that counts as running there was killed, or is an orphan."""
+    """End the workspace's other unfinished runs. This run holds its lock, so they were killed or are orphans."""
     tag, states = _tag(), [StateType.SCHEDULED, StateType.PENDING, StateType.RUNNING, StateType.CANCELLING]
     unfinished = filters.FlowRunFilter.model_validate({"tags": {"all_": [tag]}, "state": {"type": {"any_": states}}})
     with get_client(sync_client=True) as client:
@@ -68,10 +73,10 @@ def end_abandoned_runs() -> None:
             for run in client.read_flow_runs(flow_run_filter=unfinished)
             if str(run.id) != flow_run.id and (run.work_pool_name == "gpu" or run.state_type not in states[:2])
         ]
-        for run in abandoned:
-            client.set_flow_run_state(run.id, Crashed(message="A later run took over the workspace."), force=True)
         client.update_flow_run(flow_run.id, tags={*flow_run.tags, tag})
-    _wait_until_stopped([run.id for run in abandoned])
+    _stop([run.id for run in abandoned if run.work_pool_name == "gpu"], "A later run took over the workspace.")
+    for run in abandoned:
+        _force(run.id, Crashed(message="A later run took over the workspace."))
 
 
 @dataclass
@@ -79,7 +84,7 @@ class Child:
     order: Order
     attempts: int = 0
     run: Any = None
-    last_beat: object = None
+    last_heartbeat: str | None = None
     heard_at: float = field(default_factory=time.monotonic)
     shown: set[UUID] = field(default_factory=set)
     last_logged: datetime | None = None
@@ -94,6 +99,7 @@ class Child:
                 DEPLOYMENT,
                 parameters={"order": self.order.model_dump()},
                 timeout=0,
+                job_variables={"env": {"PREFECT_FLOWS_HEARTBEAT_FREQUENCY": str(HEARTBEAT_SECONDS)}},
                 tags=[_tag()],
                 idempotency_key=uuid4().hex,
             ).id  # type: ignore[union-attr]
@@ -101,16 +107,15 @@ class Child:
             raise UserError(f"Prefect has no deployment {DEPLOYMENT}. Run `anialign up` first.") from error
         # The next worker's clock may be behind the last one's.
         self.last_logged = None
-        self.output.show(f"sent to the gpu pool{f', share {self.order.share}' if self.order.share else ''}")
+        self.output.show("sent to the gpu pool")
 
     def finished(self) -> bool:
         state = state_of(self.run)
         self.relay()
-        if state.is_scheduled() or (beat := Variable.get(beat_name(self.run))) != self.last_beat:
-            self.last_beat, self.heard_at = None if state.is_scheduled() else beat, time.monotonic()
-        if state.is_crashed() or (not state.is_final() and time.monotonic() - self.heard_at > SILENT_SECONDS):
-            self.end(Crashed(message="Its worker fell silent."))
-            Variable.unset(beat_name(self.run))
+        if state.is_scheduled():
+            self.heard_at = time.monotonic()
+        if state.is_crashed() or (not state.is_final() and self._is_silent()):
+            _force(self.run, Crashed(message="Its worker fell silent."))
             if self.attempts == ATTEMPTS:
                 raise RunError(f"{self.order.stage} lost its worker {ATTEMPTS} times.")
             self.output.show("A worker was lost. Another goes on from what it had finished.")
@@ -131,28 +136,31 @@ class Child:
         for log in logs:
             if log.name.endswith(f".{STAGE_LOGGER}") and log.id not in self.shown:
                 self.shown.add(log.id)
-                self.last_logged = log.timestamp
+                self.last_logged, self.heard_at = log.timestamp, time.monotonic()
                 self.output.show(log.message)
 
-    def end(self, state: State) -> None:
-        """Give the child's run a final state. The child watches for that, and stops its stage."""
-        if not state_of(self.run).is_final():
-            with get_client(sync_client=True) as client:
-                client.set_flow_run_state(self.run, state, force=True)
-
-    def results(self) -> Any:
-        own = filters.ArtifactFilter.model_validate({"flow_run_id": {"any_": [self.run]}, "type": {"any_": ["result"]}})
+    def _is_silent(self) -> bool:
+        """Whether the run has sent no heartbeat for too long. Prefect leaves the run of a dead worker `Running`."""
+        wanted = {
+            "event": {"name": ["prefect.flow-run.heartbeat"]},
+            "resource": {"id": [f"prefect.flow-run.{self.run}"]},
+        }
         with get_client(sync_client=True) as client:
-            data = client.read_artifacts(artifact_filter=own)[0].data
-        return json.loads(data) if isinstance(data, str) else data
+            answer = client.request("POST", "/events/filter", json={"filter": wanted, "limit": 1})
+        # Only a change counts, since the worker's clock may differ from ours.
+        for heartbeat in answer.json()["events"]:
+            if heartbeat["id"] != self.last_heartbeat:
+                self.last_heartbeat, self.heard_at = heartbeat["id"], time.monotonic()
+        return time.monotonic() - self.heard_at > SILENT_SECONDS
 
 
-def _see_through(children: Sequence[Child]) -> None:
-    waiting = list(children)
+def _see_through(children: Sequence[Child], one_is_enough: bool = False) -> None:
+    """Wait for the children. With `one_is_enough`, those that do not end soon after the first are stopped."""
+    waiting, deadline = list(children), float("inf")
     try:
         for child in waiting:
             child.start()
-        while waiting:
+        while waiting and time.monotonic() < deadline:
             time.sleep(1)
             try:
                 waiting = [child for child in waiting if not child.finished()]
@@ -160,27 +168,31 @@ def _see_through(children: Sequence[Child]) -> None:
                 say("  Prefect's server does not answer. The workers go on meanwhile.")
                 for child in waiting:
                     child.heard_at = time.monotonic()
+            if one_is_enough and len(waiting) < len(children):
+                deadline = min(deadline, time.monotonic() + SECONDS_FOR_THE_REST)
     finally:
         started = [child for child in waiting if child.run]
         with suppress(httpx.HTTPError):
-            for child in started:
-                child.end(Cancelled(message="Its parent has ended."))
-            _wait_until_stopped([child.run for child in started])
+            _stop([child.run for child in started], "Its parent has ended, or needs it no more.")
             for child in started:
                 child.relay()
 
 
-def _wait_until_stopped(runs: Sequence[UUID]) -> None:
-    """Wait while workers save the work of runs that have been ended. A worker beats until it has, unless it is dead."""
-    beats, heard_at, deadline = None, time.monotonic(), time.monotonic() + SECONDS_BETWEEN_BEATS + GRACE_SECONDS
-    while time.monotonic() < min(deadline, heard_at + 3 * SECONDS_BETWEEN_BEATS):
-        before, beats = beats, [Variable.get(beat_name(run)) for run in runs]
-        if not any(beats):
-            return
-        heard_at = heard_at if beats == before else time.monotonic()
+def _stop(runs: Sequence[UUID], message: str) -> None:
+    """Cancel the runs, and give their workers time to save their work. A dead worker's run has to be ended for it."""
+    for run in runs:
+        _force(run, Cancelled(message=message) if state_of(run).is_scheduled() else Cancelling(message=message))
+    deadline = time.monotonic() + SECONDS_BETWEEN_LOOKS + GRACE_SECONDS
+    while time.monotonic() < deadline and not all(state_of(run).is_final() for run in runs):
         time.sleep(0.5)
     for run in runs:
-        Variable.unset(beat_name(run))
+        _force(run, Cancelled(message=message))
+
+
+def _force(run: UUID, state: State) -> None:
+    if not state_of(run).is_final():
+        with get_client(sync_client=True) as client:
+            client.set_flow_run_state(run, state, force=True)
 
 
 def _tag() -> str:

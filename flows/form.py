@@ -4,9 +4,9 @@ import json
 
 from pydantic import Field
 
+from anialign.config.params import differences, with_values
+from anialign.config.settings import Settings
 from anialign.errors import UserError
-from anialign.params import differences, with_values
-from anialign.settings import Settings
 
 
 class Form(Settings):

@@ -39,7 +39,7 @@ def repository(config: dict[str, Any] | None = None) -> Iterator[Repo]:
 
 
 def stages_up_to(target: str | None = None) -> list[Stage]:
-    """The target (a stage or a part) and all that it needs, in running order. None means every stage."""
+    """Return the target (a stage or a part) and all that it needs, in running order. None means every stage."""
     with repository() as repo:
         written = [stage for stage in repo.index.stages if stage.cmd]
         # DVC's edges point from a stage to what it needs.
@@ -63,7 +63,7 @@ def stages_up_to(target: str | None = None) -> list[Stage]:
 
 
 def out_of_date(stages: list[Stage]) -> dict[str, str]:
-    """The stages that will or may run, each with its reason."""
+    """Return the stages that will or may run, each with its reason."""
     with repository() as repo:
         status = repo.status([stage.name for stage in stages])
     # `prepare_run` has just done the work of `code`, so only a result that differs from dvc.lock counts.

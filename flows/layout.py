@@ -10,8 +10,9 @@ from ruamel.yaml import YAML
 
 from anialign import workspace
 from anialign.errors import UserError
-from anialign.files import write_text, written_whole
 from anialign.flows.graph import repository
+from anialign.io.files import write_text
+from anialign.tasks.runtime.outputs import CACHE_TYPE
 
 GIT_IGNORES = "/.work/\n/artifacts/\n/code.yaml\n/data\n/mlflow.db*\n/mlruns/\n/ratings.db\n/reports/\n/samples/\n"
 DVC_IGNORES = "/.venv\n/.work\n/mlruns\n/samples\n.partial-*\n__pycache__\n"
@@ -27,6 +28,7 @@ def lay_out_workspace() -> None:
         Repo.init(no_scm=not Path(".git").exists()).close()
         with repository() as repo, repo.config.edit() as config:
             config["core"].update(analytics=False, check_update=False)
+        allow_links_to_cache()
 
 
 def refuse_foreign_project() -> None:
@@ -47,25 +49,12 @@ def refuse_foreign_project() -> None:
         )
 
 
-def upgrade_graph() -> None:
-    """Migrate the `dvc.yaml` of release 0.1. The user's own stages, edits and comments stay."""
-    yaml = YAML()
-    yaml.indent(mapping=2, sequence=4, offset=2)
-    yaml.preserve_quotes, yaml.width = True, 120
-    graph = yaml.load(workspace.GRAPH)
-    code, evaluate = (graph["stages"].get(name, {}) for name in ("code", "evaluate"))
-    if ".work/source/anialign" not in code.get("deps", ()):
-        return
-    code["always_changed"] = True
-    for unneeded in ("deps", "params"):
-        code.pop(unneeded, None)
-    if evaluate:
-        evaluate["outs"].append(workspace.TEST_SAMPLES.as_posix())
-        for entry in evaluate["params"]:
-            if isinstance(entry, dict):
-                entry.get("code.yaml", []).append("judges")
-    with written_whole(workspace.GRAPH) as partial:
-        yaml.dump(graph, partial)
+def allow_links_to_cache() -> None:
+    """Let DVC leave samples that are hard links to its cache as they are, unless the user has chosen a cache type."""
+    with repository() as repo:
+        if not repo.config["cache"].get("type"):
+            with repo.config.edit() as config:
+                config["cache"]["type"] = CACHE_TYPE
 
 
 def _stage_outputs() -> Iterator[Path]:

@@ -6,13 +6,13 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from anialign import workspace
-from anialign.files import written_whole
 from anialign.flows.graph import repository
 from anialign.flows.transfer import inside_workspace
-from anialign.processes import meanwhile
+from anialign.io.files import atomic_write
+from anialign.workspace import CHECKPOINTS
+from anialign.workspace.processes import periodically
 
 SHARED_CACHE = workspace.WORK / "cache"
-CHECKPOINTS = workspace.WORK / "finetune"
 MIRRORED = (workspace.SAMPLES, SHARED_CACHE, CHECKPOINTS)
 SECONDS_BETWEEN_UPLOADS = 3
 
@@ -35,7 +35,7 @@ class Mirror:
                 # Another worker may still be writing a hidden file, or may have deleted a checkpoint just now.
                 with suppress(FileNotFoundError):
                     if not path.exists() and not path.name.startswith("."):
-                        with written_whole(path) as partial:
+                        with atomic_write(path) as partial:
                             self.files.get_file(there, str(partial))
                     self.known[path] = path.stat().st_mtime_ns
         # What an earlier attempt left here must not return to the remote, where its training may have ended.
@@ -60,7 +60,7 @@ class Mirror:
         """Mirror the block's work. The last checkpoint goes only once the block has ended well, with results sent."""
         self.download()
         try:
-            with meanwhile(self.upload, SECONDS_BETWEEN_UPLOADS):
+            with periodically(self.upload, SECONDS_BETWEEN_UPLOADS):
                 yield
         finally:
             self.upload()
@@ -68,7 +68,7 @@ class Mirror:
 
     def _local(self) -> list[Path]:
         found = (path for folder in self.folders for path in folder.rglob("[!.]*.*"))
-        return [path for path in found if "digests" not in path.parts]
+        return [path for path in found if "digests" not in path.parts and not path.parent.name.startswith(".")]
 
     def _deleted(self) -> list[Path]:
         return [path for path in self.known if path.is_relative_to(CHECKPOINTS) and not path.exists()]

@@ -2,10 +2,10 @@
 
 from anialign import workspace
 from anialign.errors import RunError
-from anialign.files import read_json
-from anialign.registry import ALIAS, GENERATOR_NAME, Registered
-from anialign.report.summary import summary
-from anialign.tasks.delivery import reaching_mlflow
+from anialign.io.files import read_json
+from anialign.reports.summary import summary
+from anialign.tasks.runtime.delivery import reaching_mlflow
+from anialign.workspace.registry import ALIAS, GENERATOR_NAME, Registered
 
 
 def outcome(registered: bool, for_the_record: bool = False) -> str:
@@ -24,7 +24,7 @@ def outcome(registered: bool, for_the_record: bool = False) -> str:
     if for_the_record:
         standing = f"It is version {number} of {GENERATOR_NAME}. When this run ended, {holder} was the {ALIAS}."
     elif number == champion:
-        standing = f"GAPO is promoted: version {number} of {GENERATOR_NAME} is the {ALIAS}."
+        standing = f"{evaluation['promoted'].upper()} is promoted: version {number} of {GENERATOR_NAME} is the {ALIAS}."
     else:
         standing = f"It is version {number} of {GENERATOR_NAME}, but {holder} is the {ALIAS}. See `anialign promote`."
     return f"{summary(evaluation)}\n{standing}"

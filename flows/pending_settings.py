@@ -12,12 +12,12 @@ from contextlib import contextmanager, nullcontext
 from filelock import FileLock
 
 from anialign import workspace
+from anialign.config.params import differences, read_edited_settings, read_settings, values, with_values, write_settings
+from anialign.config.settings import Settings
 from anialign.errors import UserError
-from anialign.files import read_json, write_json, write_text
-from anialign.params import differences, read_edited_settings, read_settings, values, with_values, write_settings
-from anialign.processes import run_if_killed
-from anialign.progress import say
-from anialign.settings import Settings
+from anialign.io.files import read_json, write_json, write_text
+from anialign.io.progress import say
+from anialign.workspace.processes import run_if_killed
 
 NOTE = workspace.WORK / "pending-settings.json"
 LOCK = workspace.WORK / "pending-settings.lock"

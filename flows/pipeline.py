@@ -11,6 +11,8 @@ from prefect.settings import get_current_settings
 from prefect.states import Completed, State
 
 from anialign import workspace
+from anialign.config.params import read_settings
+from anialign.config.settings import Compute, Settings
 from anialign.flows.dispatch import end_abandoned_runs, run_on_workers
 from anialign.flows.form import Form
 from anialign.flows.graph import Stage, out_of_date, stages_up_to
@@ -19,12 +21,12 @@ from anialign.flows.pending_settings import kept_if_finished, put_back_abandoned
 from anialign.flows.preparation import prepare_run
 from anialign.flows.running import run_here
 from anialign.flows.states import ends_in_state, raise_for_state, report
-from anialign.locking import exclusive_run
-from anialign.params import read_settings
-from anialign.progress import say
-from anialign.settings import Compute, Settings
-from anialign.tasks.delivery import close_abandoned, delivering_for_stages
-from anialign.tasks.interruption import interruptible
+from anialign.flows.upgrade import upgrade_workspace
+from anialign.io.progress import say
+from anialign.models.algorithms import wanted_algorithms
+from anialign.tasks.runtime.delivery import close_abandoned, delivering_for_stages
+from anialign.tasks.runtime.interruption import interruptible
+from anialign.workspace.locking import exclusive_run
 
 
 def run_pipeline(form: Form, up_to: str | None, on_workers: bool) -> None:
@@ -53,9 +55,10 @@ def pipeline(settings: Form, up_to: str | None = None, on_workers: bool = True) 
         # The terminal has done this for a run that stays on its machine.
         if deployment.id or on_workers:
             put_back_abandoned(report)
+            upgrade_workspace(report)
             wanted = settings.applied_to(read_settings(workspace.PARAMS))
             stack.enter_context(kept_if_finished(wanted, report))
-            prepare_run(wanted)
+            prepare_run(wanted, report)
         _run_stages(read_settings(workspace.PARAMS), up_to, on_workers)
 
 
@@ -64,8 +67,8 @@ def _run_stages(settings: Settings, up_to: str | None, on_workers: bool) -> None
     for stage in stages_up_to(up_to):
         reproduce_stage = reproduce.with_options(name=stage.part, task_run_name=stage.name, tags=[stage.pool])
         earlier = [finished[name] for name in stage.needs]
-        # An objective that is off only writes a note, which is not worth a place in the GPU queue.
-        idle = stage.part == "finetune" and not getattr(settings.objectives, stage.name.partition("@")[2])
+        # An algorithm that is not wanted only writes a note, which is not worth a place in the GPU queue.
+        idle = stage.part == "finetune" and stage.name.partition("@")[2] not in wanted_algorithms(settings)
         workers = settings.compute if on_workers and stage.pool == "gpu" and not idle else None
         finished[stage.name] = reproduce_stage(stage, workers, wait_for=earlier, return_state=True)
         raise_for_state(finished[stage.name])

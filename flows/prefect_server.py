@@ -10,7 +10,7 @@ from prefect.server.database.configurations import AioSqliteConfiguration
 from prefect.server.database.dependencies import set_database_config
 from prefect.settings import PREFECT_API_DATABASE_CONNECTION_URL, get_current_settings
 
-from anialign.processes import child_environment, die_with_owner
+from anialign.workspace.processes import child_environment, die_with_owner
 
 
 class ImmediateTransactions(AioSqliteConfiguration):

@@ -3,22 +3,25 @@
 import re
 import shutil
 import uuid
+from collections.abc import Callable
 from pathlib import Path
 
 from anialign import workspace
-from anialign.environment import apply_defaults
+from anialign.config.environment import apply_defaults
+from anialign.config.params import read_settings, settings_text, write_settings
+from anialign.config.settings import Settings
 from anialign.errors import UserError
-from anialign.files import write_text
 from anialign.flows.data_version import record_data_version
 from anialign.flows.graph import Stage, out_of_date
-from anialign.flows.layout import lay_out_workspace, upgrade_graph
+from anialign.flows.layout import lay_out_workspace
 from anialign.flows.pending_settings import adopt_abandoned
 from anialign.flows.pinned_dvc import pinned_params
-from anialign.params import settings_text, write_settings
-from anialign.processes import is_dvc
-from anialign.settings import Settings
-from anialign.tasks.code import code_hashes
-from anialign.tasks.pulled import keep_pulled_samples
+from anialign.flows.upgrade import repeated_work, upgrade_workspace
+from anialign.io.files import write_text
+from anialign.io.progress import say
+from anialign.tasks.code import as_yaml, code_hashes
+from anialign.tasks.runtime.outputs import restore_store
+from anialign.workspace.processes import is_dvc
 
 
 def create_workspace(settings: Settings) -> None:
@@ -27,15 +30,16 @@ def create_workspace(settings: Settings) -> None:
     adopt_abandoned()
     write_settings(workspace.PARAMS, settings)
     lay_out_workspace()
+    upgrade_workspace()
     workspace.DATA.mkdir(exist_ok=True)
-    prepare_run(settings)
+    prepare_run(read_settings(workspace.PARAMS))
 
 
-def prepare_run(settings: Settings) -> None:
+def prepare_run(settings: Settings, tell: Callable[[str], None] = say) -> None:
     """Write the settings, and bring up to date what DVC compares the last run with."""
     # First, since hashing a model takes minutes, in which the user may edit the file.
     write_settings(workspace.PARAMS, settings)
-    _prepare_files(settings)
+    _prepare_files(settings, tell)
     record_data_version()
 
 
@@ -54,24 +58,26 @@ def planned(settings: Settings, stages: list[Stage]) -> dict[str, str]:
             write_text(workspace.CODE_HASHES, hashes)
 
 
-def _prepare_files(settings: Settings) -> None:
+def _prepare_files(settings: Settings, tell: Callable[[str], None] = say) -> None:
     workspace.tracking_uri()
     hashes = code_hashes(settings)
     if not workspace.DATA.is_dir():
         raise UserError(f"There is no {workspace.DATA}/. Fetch it with `dvc pull`, or start afresh: `anialign init .`.")
-    write_text(workspace.CODE_HASHES, hashes)
-    upgrade_graph()
+    for warning in repeated_work(hashes):
+        tell(warning)
+    write_text(workspace.CODE_HASHES, as_yaml(hashes))
+    shutil.rmtree(workspace.CLAIMS, ignore_errors=True)
     _remove_partial_files()
     _remove_dead_dvc_lock()
-    keep_pulled_samples()
+    restore_store()
     if workspace.answer_log().exists():
-        from anialign.dataset.answers import AnswerLog
+        from anialign.data.answers import AnswerLog
 
         AnswerLog(workspace.answer_log(), workspace.ANSWERS).synchronised()
 
 
 def identity() -> str:
-    """Tells this workspace from others on a team's servers. It stays the same when the workspace moves."""
+    """Return the name that tells this workspace from others on a team's servers, and survives a move."""
     path = workspace.WORK / "identity"
     if not path.exists():
         write_text(path, uuid.uuid4().hex[:12])
@@ -79,21 +85,21 @@ def identity() -> str:
 
 
 def _remove_partial_files() -> None:
-    """What a killed stage was writing."""
-    for folder in (workspace.ARTIFACTS, workspace.REPORTS, workspace.SAMPLES, workspace.WORK / "finetune"):
+    """Delete what a killed stage was writing."""
+    for folder in (workspace.ARTIFACTS, workspace.REPORTS, workspace.SAMPLES, workspace.CHECKPOINTS):
         for path in [path for depth in ("", "*/", "*/*/") for path in folder.glob(f"{depth}.partial-*")]:
             shutil.rmtree(path) if path.is_dir() else path.unlink(missing_ok=True)
 
 
 def _remove_dead_dvc_lock() -> None:
-    """DVC takes any process with a killed holder's number for that holder, even a zombie or a stranger."""
+    """Delete a killed DVC's lock. DVC takes any process with the holder's id for the holder, even a zombie."""
     lock = Path(".dvc/tmp/rwlock")
     if lock.exists() and not any(is_dvc(int(pid)) for pid in re.findall(r'"pid": (\d+)', lock.read_text())):
         lock.unlink()
 
 
 def configure_prefect() -> None:
-    """Call before Prefect is imported: it reads its settings then."""
+    """Set Prefect's defaults. Call this before Prefect is imported, since it reads its settings then."""
     workspace.WORK.mkdir(exist_ok=True)
     defaults = {
         "PREFECT_HOME": str(workspace.on_local_disk(workspace.WORK / "prefect")),

@@ -7,17 +7,18 @@ from pathlib import Path
 from dvc.exceptions import DvcException
 
 from anialign import workspace
+from anialign.config.params import read_settings
 from anialign.errors import UserError
 from anialign.flows.graph import repository
 from anialign.flows.layout import lay_out_workspace
 from anialign.flows.preparation import prepare_run
-from anialign.params import read_settings
-from anialign.progress import say
-from anialign.registry import Registered
+from anialign.flows.upgrade import upgrade_workspace
+from anialign.io.progress import say
+from anialign.workspace.registry import Registered
 
 
 def restore_workspace(model: Registered, number: str, folder: Path) -> None:
-    """The data and the stages' outputs come from this workspace's DVC cache, and from the remote if there is one."""
+    """Rebuild a version's workspace. Data and outputs come from this one's DVC cache, and from any default remote."""
     version, stores = model.version(number), []
     saved = Path(model.client.download_artifacts(version.run_id, "workspace"))
     if workspace.is_workspace():
@@ -36,5 +37,6 @@ def restore_workspace(model: Registered, number: str, folder: Path) -> None:
                 f"{folder} has the version's settings, but its data is in no DVC cache or remote known here. "
                 "Run this in the workspace that made it; or, in the new one, add the remote and run `dvc pull`."
             )
+        upgrade_workspace()
         prepare_run(read_settings(workspace.PARAMS))
     say(f"anialign at {version.tags['commit']} made it. With other code, `anialign run` repeats what that changes.")

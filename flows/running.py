@@ -16,10 +16,10 @@ from prefect import get_run_logger
 from prefect.artifacts import create_progress_artifact, update_progress_artifact
 
 from anialign.errors import Interrupted, RunError, UserError
-from anialign.processes import GRACE_SECONDS, PINNED_DVC, child_environment, stop_trees
-from anialign.progress import PROGRESS_LINE, say
-from anialign.shares import Share
-from anialign.tasks.interruption import STOPPED
+from anialign.io.progress import PROGRESS_LINE, say
+from anialign.models.work_queue import Shard
+from anialign.tasks.runtime.interruption import STOPPED
+from anialign.workspace.processes import GRACE_SECONDS, PINNED_DVC, child_environment, stop_trees
 
 # DVC exits with 255 whatever went wrong, and names the stage's own status only in this line.
 STAGE_FAILED = re.compile(r"ERROR: failed to reproduce .* exited with (-?\d+)")
@@ -55,12 +55,12 @@ class StageOutput:
 
 def run_here(
     stage: str,
-    share: Share | None = None,
+    shard: Shard | None = None,
     unwanted: Callable[[], bool] = lambda: False,
     environment: Mapping[str, str] = {},
 ) -> None:
-    """Run the stage through DVC, or a share of it directly, since that makes no output. Stop it once `unwanted`."""
-    command = ["anialign", "stage", stage, "--share", str(share)] if share else [PINNED_DVC, "repro", "-s", stage]
+    """Run the stage through DVC, or a shard of it directly, since that makes no output. Stop it once `unwanted`."""
+    command = ["anialign", "stage", stage, "--shard", str(shard)] if shard else [PINNED_DVC, "repro", "-s", stage]
     output, statuses = StageOutput(stage), []
     reader, writer = os.pipe()
 

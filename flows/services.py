@@ -14,15 +14,16 @@ from urllib.request import ProxyHandler, build_opener
 import httpx
 
 from anialign import workspace
+from anialign.config.params import read_edited_settings, read_settings
+from anialign.config.settings import Settings
 from anialign.errors import Interrupted, RunError, UserError, without_passwords
 from anialign.flows.pending_settings import put_back_abandoned
 from anialign.flows.preparation import configure_prefect
-from anialign.locking import exclusive_run
-from anialign.params import read_edited_settings, read_settings
-from anialign.processes import stop_trees
-from anialign.progress import say
-from anialign.settings import Settings
-from anialign.tasks.interruption import interruptible
+from anialign.flows.upgrade import upgrade_workspace
+from anialign.io.progress import say
+from anialign.tasks.runtime.interruption import interruptible
+from anialign.workspace.locking import exclusive_run
+from anialign.workspace.processes import stop_trees
 
 HOST = "127.0.0.1"
 LOGS = workspace.WORK / "logs"
@@ -63,9 +64,10 @@ class Services(ExitStack):
 
 
 def serve(prefect_port: int, mlflow_port: int, gpu_worker: bool) -> None:
-    """A server that the environment already names is used, and not started."""
+    """Run the servers and workers. A server that the environment already names is used, and not started."""
     with suppress(UserError), exclusive_run():
         put_back_abandoned()
+        upgrade_workspace()
     settings = read_settings(workspace.PARAMS)
     configure_prefect()
     with suppress(Interrupted), interruptible(), Services() as services:
@@ -116,7 +118,7 @@ def _follow_params(services: Services, deployed: Settings | None, deploy: Callab
 
 
 def work(folder: Path) -> None:
-    """Becomes a worker of the `gpu` pool."""
+    """Replace this process with a worker of the `gpu` pool."""
     if "PREFECT_API_URL" not in os.environ:
         raise UserError("Set PREFECT_API_URL to the server that the worker is to serve.")
     folder.mkdir(parents=True, exist_ok=True)

@@ -10,8 +10,8 @@ from prefect.exceptions import CancelledRun, CrashedRun, FailedRun
 from prefect.states import Cancelled, Completed, Failed, State
 
 from anialign.errors import Interrupted, RunError, UserError
-from anialign.progress import say
-from anialign.tasks.interruption import STOPPED
+from anialign.io.progress import say
+from anialign.tasks.runtime.interruption import STOPPED
 
 Parameters = ParamSpec("Parameters")
 REFUSED = "Refused"

@@ -7,19 +7,21 @@ from urllib.parse import urlsplit
 from ruamel.yaml import YAML
 
 from anialign import workspace
+from anialign.config.params import read_settings
 from anialign.errors import UserError
-from anialign.files import write_text, written_whole
 from anialign.flows.graph import repository
-from anialign.flows.layout import lay_out_workspace
-from anialign.params import read_settings
+from anialign.flows.layout import allow_links_to_cache, lay_out_workspace
+from anialign.flows.pinned_dvc import pinned_params
+from anialign.io.files import write_text
 from anialign.tasks.code import code_hashes
+from anialign.tasks.runtime.outputs import restore_store
 
 # A worker brings its own credentials. These settings of a remote are the only ones sent to it.
 PUBLIC_OPTIONS = ("url", "endpointurl", "region", "use_ssl", "account_name", "projectname")
 
 
 def pack(stage: str, remote: str) -> dict[str, Any]:
-    """Pushes the stage's inputs, and returns what a remote does not carry."""
+    """Push the stage's inputs, and return what a remote does not carry."""
     with repository() as repo:
         if remote not in repo.config["remote"]:
             raise UserError(f"compute.remote is {remote}, but DVC has no such remote. Add it with `dvc remote add`.")
@@ -35,7 +37,7 @@ def pack(stage: str, remote: str) -> dict[str, Any]:
 
 
 def unpack(stage: str, parcel: dict[str, Any]) -> None:
-    """On the worker, in a folder of its own."""
+    """On the worker: make the working directory the parent's workspace, with the stage's inputs."""
     for name, text in parcel["files"].items():
         write_text(inside_workspace(name), text)
     lay_out_workspace()
@@ -43,44 +45,41 @@ def unpack(stage: str, parcel: dict[str, Any]) -> None:
         config["remote"]["parent"], config["core"]["remote"] = parcel["remote"], "parent"
     with repository() as repo:
         repo.pull(_needs(repo, stage)[1], force=True)
+    allow_links_to_cache()
+    restore_store()
 
 
 def refuse_other_code() -> None:
-    expected, own = (
-        YAML(typ="safe").load(workspace.CODE_HASHES),
-        YAML(typ="safe").load(code_hashes(read_settings(workspace.PARAMS))),
-    )
+    expected, installed = YAML(typ="safe").load(workspace.CODE_HASHES), code_hashes(read_settings(workspace.PARAMS))
     # The outside judges may be installed on the workers alone.
-    if different := [name for name in expected if name != "judges" and own.get(name) != expected[name]]:
+    if different := [name for name in expected if name != "judges" and installed.get(name) != expected[name]]:
         raise UserError(
             f"This worker's code or weights differ from the run's, in {', '.join(different)}. Install the same."
         )
 
 
-def results_of(stage: str) -> dict[str, Any]:
-    """Pushes the stage's outputs, and returns its entry in `dvc.lock` with the outputs that DVC does not cache."""
+def push_results(stage: str) -> None:
+    """On the worker: push the stage's outputs, and the entry of DVC's run cache that names them."""
     with repository() as repo:
         repo.push([stage])
-        uncached = [Path(out.def_path) for out in repo.stage.get_target(stage).outs if not out.use_cache]
-    files = {path.as_posix(): path.read_text(encoding="utf-8") for path in uncached}
-    return {"entry": YAML(typ="safe").load(workspace.LOCK)["stages"][stage], "files": files}
+        # This also sends the outputs that DVC does not cache in a workspace, such as metrics.
+        for objects in repo.stage_cache.get_used_objs(repo.stage_cache.push(None)).values():
+            repo.cloud.push(objects)
 
 
-def merge(stage: str, results: dict[str, Any], remote: str) -> None:
-    """On the parent, which alone writes its `dvc.lock`."""
-    yaml = YAML()
-    lock = yaml.load(workspace.LOCK)
-    lock["stages"][stage] = results["entry"]
-    for name, text in results["files"].items():
-        write_text(inside_workspace(name), text)
-    with written_whole(workspace.LOCK) as partial:
-        yaml.dump(lock, partial)
-    with repository() as repo:
-        repo.pull([stage], remote=remote, force=True)
+def pull_results(stage: str, parcel: dict[str, Any], remote: str) -> None:
+    """On the parent: take the stage from the run cache, which writes its outputs and its entry in `dvc.lock`."""
+    with pinned_params(parcel["files"][workspace.PARAMS.as_posix()]), repository({"core": {"remote": remote}}) as repo:
+        target = repo.stage.get_target(stage)
+        repo.stage_cache.pull(remote)
+        with repo.lock:
+            target.remove_outs(ignore_remove=False, force=False)
+            repo.stage_cache.restore(target, pull=True)
+        repo.commit(stage, force=True)
 
 
 def _needs(repo: Any, stage: str) -> tuple[list[Path], list[str]]:
-    """The uncached files that the stage reads, and whatever makes the cached ones."""
+    """Return the uncached files that the stage reads, and the stages that make the cached ones."""
     makers = list(repo.index.graph.successors(repo.stage.get_target(stage)))
     outs = [out for maker in makers for out in maker.outs]
     read = {dep.def_path for dep in repo.stage.get_target(stage).deps}

@@ -1,7 +1,6 @@
-"""The flow that a worker of the `gpu` pool runs: one stage, or one share of it, for a parent on any machine."""
+"""The flow that a worker of the `gpu` pool runs: one stage, or prefetches for it, for a parent on any machine."""
 
 import os
-import time
 from collections.abc import Callable
 from contextlib import ExitStack, chdir, suppress
 from pathlib import Path
@@ -10,13 +9,11 @@ from typing import Any
 
 import httpx
 from prefect import flow, get_client
-from prefect.artifacts import Artifact
 from prefect.client.schemas.objects import StateType
 from prefect.exceptions import PrefectException
 from prefect.logging.handlers import APILogHandler
 from prefect.runtime import flow_run
 from prefect.states import Crashed, State
-from prefect.variables import Variable
 from pydantic import BaseModel
 
 from anialign.errors import Interrupted, UserError
@@ -25,43 +22,42 @@ from anialign.flows.mirror import SHARED_CACHE, Mirror
 from anialign.flows.preparation import identity
 from anialign.flows.running import run_here
 from anialign.flows.states import ends_in_state
-from anialign.processes import meanwhile
-from anialign.shares import Share
-from anialign.tasks.delivery import delivering_for_stages
-from anialign.tasks.interruption import interruptible
+from anialign.models.work_queue import Shard
+from anialign.tasks.runtime.delivery import delivering_for_stages
+from anialign.tasks.runtime.interruption import interruptible
 from anialign.workspace import WORKER_HOME
+from anialign.workspace.processes import periodically
 
-SECONDS_BETWEEN_BEATS = 3
+SECONDS_BETWEEN_LOOKS = 3
 
 
 class Order(BaseModel):
     stage: str
-    share: str | None = None
+    shard: str | None = None
+    """The part of the stage's work to prefetch. Without one, the stage runs through DVC."""
     workspace: str
     """The parent's identity."""
     folder: str
     """The parent's workspace, for a worker that shares its file system."""
     parcel: dict[str, Any] | None = None
-    """For a worker that shares only a remote."""
+    """What `transfer.pack` returns, for a worker that shares only a remote."""
     shared_cache: bool = False
 
 
 @flow(name="anialign-stage", flow_run_name="{order.stage}")
 @ends_in_state
 def stage_flow(order: Order) -> State | None:
-    """Started by the pipeline, and not by hand."""
+    """Runs one stage on a gpu worker. The pipeline starts it; do not start it by hand."""
     run, ended = flow_run.id, Event()
 
-    def beat() -> None:
-        """Tell the parent that this run lives, since Prefect leaves the run of a dead worker `Running`."""
+    def watch() -> None:
+        """Notice that the parent has ended this run, or has given up on it."""
         with suppress(httpx.HTTPError, PrefectException):
-            Variable.set(beat_name(run), time.time(), overwrite=True)
             if not state_of(run).is_running():
                 ended.set()
 
     try:
-        with interruptible(), meanwhile(beat, SECONDS_BETWEEN_BEATS):
-            beat()
+        with interruptible(), periodically(watch, SECONDS_BETWEEN_LOOKS):
             _carry_out(order, ended.is_set)
     except Interrupted:
         if state_of(run).type in (StateType.CANCELLING, StateType.CANCELLED):
@@ -69,10 +65,8 @@ def stage_flow(order: Order) -> State | None:
         # No one cancelled it, so the parent is to replace it.
         return Crashed(message="Its worker was stopped.")
     finally:
-        # The parent stops reading this run's log when the beats end.
+        # The parent stops reading this run's log when its state is final.
         APILogHandler().flush()
-        with suppress(httpx.HTTPError, PrefectException):
-            Variable.unset(beat_name(run))
     return None
 
 
@@ -81,10 +75,6 @@ def state_of(run: Any) -> State:
         state = client.read_flow_run(run).state
     assert state is not None
     return state
-
-
-def beat_name(run: object) -> str:
-    return f"anialign-beat-{run}"
 
 
 def _carry_out(order: Order, unwanted: Callable[[], bool]) -> None:
@@ -99,9 +89,9 @@ def _carry_out(order: Order, unwanted: Callable[[], bool]) -> None:
             )
         transfer.refuse_other_code()
         cache = {"ANIALIGN_CACHE": str(SHARED_CACHE.absolute())} if order.shared_cache else {}
-        run_here(order.stage, Share.parse(order.share) if order.share else None, unwanted, cache)
-        if order.parcel and not order.share:
-            Artifact(type="result", description="Its entry in dvc.lock", data=transfer.results_of(order.stage)).create()
+        run_here(order.stage, Shard.parse(order.shard) if order.shard else None, unwanted, cache)
+        if order.parcel and not order.shard:
+            transfer.push_results(order.stage)
 
 
 def _folder(order: Order) -> Path:

@@ -12,7 +12,7 @@ SUFFIXES = (".json", ".model", ".safetensors", ".txt")
 
 @cache
 def model_folder(reference: str, without: tuple[str, ...] = (), also: tuple[str, ...] = ()) -> Path:
-    """`without` holds patterns of files that need not be downloaded, and `also` of others that must."""
+    """Return the model's folder, downloading it if need be. `without` and `also` are file patterns to skip and add."""
     if Path(reference).is_dir():
         return Path(reference).resolve()
     from huggingface_hub import snapshot_download
@@ -26,7 +26,7 @@ def model_folder(reference: str, without: tuple[str, ...] = (), also: tuple[str,
 
 
 def load_weights(architecture: Any, reference: str, **options: Any) -> Any:
-    """A transformers model. Left alone, transformers fills whatever a checkpoint lacks with random numbers."""
+    """Load a transformers model. Refuse missing weights, which transformers would fill with random numbers."""
     try:
         model, loading = architecture.from_pretrained(
             model_folder(reference), use_safetensors=True, output_loading_info=True, **options

@@ -4,7 +4,7 @@ from collections.abc import Callable, Hashable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
-from anialign.progress import track
+from anialign.io.progress import track
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -12,8 +12,8 @@ Result = TypeVar("Result")
 MOST_WORKERS = 4
 
 
-def side_by_side(work: Callable[[Item], Result], items: Sequence[Item], label: str) -> list[Result]:
-    """The results, in order."""
+def thread_map(work: Callable[[Item], Result], items: Sequence[Item], label: str) -> list[Result]:
+    """Do the work in a pool of threads, and return the results in order."""
     if not items:
         return []
     import torch
@@ -32,12 +32,12 @@ def side_by_side(work: Callable[[Item], Result], items: Sequence[Item], label: s
 
 
 def in_batches(items: Sequence[Item], kind: Callable[[Item], Hashable], most: int) -> list[list[Item]]:
-    """Each batch holds items of one kind."""
+    """Return batches of at most `most` items, each of one kind."""
     kinds: dict[Hashable, list[Item]] = {}
     for item in items:
         kinds.setdefault(kind(item), []).append(item)
-    return [batch for alike in kinds.values() for batch in in_runs(alike, most)]
+    return [batch for alike in kinds.values() for batch in batched(alike, most)]
 
 
-def in_runs(items: Sequence[Item], length: int) -> list[list[Item]]:
+def batched(items: Sequence[Item], length: int) -> list[list[Item]]:
     return [list(items[first : first + length]) for first in range(0, len(items), length)]

@@ -3,18 +3,19 @@
 import shutil
 
 from anialign import workspace
+from anialign.config.settings import Settings
 from anialign.errors import UserError
-from anialign.files import write_json, written_whole
-from anialign.formats import read_manifest
-from anialign.models.generator.description import adapter_content
-from anialign.registry import GENERATOR_NAME, Registered, is_simulated, registered_folder
-from anialign.settings import Settings
-from anialign.tasks.delivery import reaching_mlflow
+from anialign.io.files import atomic_write, write_json
+from anialign.io.formats import read_manifest
+from anialign.models.algorithms import slot_of
+from anialign.models.generators.spec import adapter_content
+from anialign.tasks.runtime.delivery import reaching_mlflow
+from anialign.workspace.registry import GENERATOR_NAME, Registered, is_simulated, registered_folder
 
 
 def run(settings: Settings) -> None:
-    ours, version, trouble = workspace.ADAPTERS / "gapo", None, None
-    with written_whole(workspace.CHAMPION) as folder:
+    ours, version, trouble = workspace.ADAPTERS / slot_of(settings.finetune.algorithm), None, None
+    with atomic_write(workspace.CHAMPION) as folder:
         if not read_manifest(ours, "adapter")["empty_because"]:
             with reaching_mlflow():
                 found = Registered(GENERATOR_NAME).champion()

@@ -1,115 +1,100 @@
-"""Stage: train a LoRA adapter on the mined pairs, with one objective."""
+"""Stage: train a LoRA adapter on the mined pairs, with one algorithm."""
 
-import os
 import shutil
 from contextlib import nullcontext
-from dataclasses import asdict
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
-
-from ruamel.yaml import YAML
 
 from anialign import workspace
-from anialign.cache import folder_digest
-from anialign.files import digest, read_json, write_json, written_whole
-from anialign.formats import read_manifest, write_manifest
-from anialign.models.generator.description import ADAPTER_FILES
-from anialign.models.generator.source import Source
-from anialign.models.hub import SUFFIXES
-from anialign.progress import say
-from anialign.settings import FinetuneSettings, Settings
-from anialign.tasks.interruption import STOPPED, saved_on_signal
-from anialign.tasks.sampling import chosen_shortcuts
-from anialign.tasks.tracking import log_figures, log_files, tracked
-
-if TYPE_CHECKING:
-    from anialign.models.generator.adapter import Adapter
-    from anialign.models.training.clips import Clip, Pair
-    from anialign.models.training.loop import Outcome
-
-CHECKPOINTS = workspace.WORK / "finetune"
+from anialign.config.settings import Settings
+from anialign.io.files import atomic_write, read_json
+from anialign.io.formats import read_manifest, write_manifest
+from anialign.io.progress import say
+from anialign.models.algorithms import PLUGIN, wanted_algorithms
+from anialign.models.generators.spec import ADAPTER_FILES, LazyGenerator
+from anialign.models.sampling.candidates import Candidates
+from anialign.models.sampling.mining import MinedPair
+from anialign.models.training.finetuning import Finetuning
+from anialign.tasks.runtime.inputs import read_reward, read_shortcuts
+from anialign.tasks.runtime.interruption import STOPPED, saved_on_signal
+from anialign.tasks.runtime.tracking import log_figures, log_files, tracked
 
 
-def run(settings: Settings, objective: str) -> None:
-    mined = read_json(workspace.PAIRS)
-    wanted = getattr(settings.objectives, objective)
-    empty_because = mined["empty_because"] if wanted else f"objectives.{objective} is off"
-    if settings.generator.start_adapter and objective != "gapo":
-        empty_because = "a later round starts from GAPO's adapter, so it would be no comparison"
-    if not empty_because:
-        _train(settings, objective, mined["pairs"])
-    elif os.environ.get("RANK", "0") == "0":
-        with written_whole(workspace.ADAPTERS / objective) as folder:
-            say(f"No {objective} adapter: {empty_because}.")
-            write_manifest(folder, "adapter", {"objective": objective, "empty_because": empty_because})
+def run(settings: Settings, slot: str) -> None:
+    if empty_because := _why_empty(settings, slot):
+        with atomic_write(workspace.ADAPTERS / slot) as folder:
+            say(f"No {slot} adapter: {empty_because}.")
+            write_manifest(folder, "adapter", {"objective": slot, "empty_because": empty_because})
+        return
+    finetuning = finetuning_for(settings, wanted_algorithms(settings)[slot])
+    if _is_stored(finetuning):
+        say(f"This adapter has been trained before, and is taken from {workspace.STORED_ADAPTERS}/.")
+    elif not _train(finetuning, settings, slot):
+        return
+    with atomic_write(workspace.ADAPTERS / slot) as folder:
+        shutil.copytree(workspace.STORED_ADAPTERS / finetuning.key(), folder)
+        # The same weights may lie at another path by now.
+        write_manifest(folder, "adapter", read_manifest(folder, "adapter") | {"base": finetuning.generator.record})
 
 
-def clips_of(mined: list[Any], held_out: list[Any], folder: Path) -> tuple[list["Pair"], list["Clip"]]:
-    from anialign.models.training.clips import Clip, Pair
-
-    def clip(entry: dict[str, Any], latents: str) -> Clip:
-        return Clip(folder / entry["condition"], folder / entry[latents])
-
-    pairs = [Pair(clip(each, "won"), clip(each, "lost"), each["reward_won"], each["reward_lost"]) for each in mined]
-    return pairs, [clip(each, "latents") for group in held_out for each in group["candidates"]]
+def needs_devices(settings: Settings, slot: str) -> bool:
+    """Whether there is anything to train."""
+    return not (_why_empty(settings, slot) or _is_stored(finetuning_for(settings, wanted_algorithms(settings)[slot])))
 
 
-def _train(settings: Settings, objective: str, mined: list[Any]) -> None:
-    from anialign.models.generator.adapter import Adapter
-    from anialign.models.training.loop import Training
-    from anialign.models.training.step import Trainer
-    from anialign.models.training.team import Team
-    from anialign.tasks.validation_clips import log_validation_clips, validator
+def finetuning_for(settings: Settings, algorithm: str) -> Finetuning:
+    generator = LazyGenerator(settings.generator, settings.compute)
+    return Finetuning(
+        generator,
+        algorithm,
+        workspace.CANDIDATES,
+        Candidates.read(workspace.CANDIDATES),
+        [MinedPair(**pair) for pair in read_json(workspace.PAIRS)["pairs"]],
+        read_reward(),
+        generator.tuning(settings.finetune, read_shortcuts()),
+        settings.finetune,
+        settings.seed,
+    )
 
-    def log(metrics: dict[str, float]) -> None:
-        log_figures({name: value for name, value in metrics.items() if name != "step"}, int(metrics["step"]))
-        if "validation_gain" in metrics:
-            log_validation_clips(work, int(metrics["step"]))
 
-    team, source = Team(), Source(settings.generator, settings.compute)
-    tuning = source.tuning(settings.finetune, chosen_shortcuts())
-    manifest = read_manifest(workspace.CANDIDATES, "candidates")
-    used = {name: value for name, value in asdict(tuning).items() if name in FinetuneSettings.model_fields}
-    pairs, held_out = clips_of(mined, manifest["held_out"], workspace.CANDIDATES)
-    code, reward = YAML(typ="safe").load(workspace.CODE_HASHES), folder_digest(workspace.REWARD, SUFFIXES)
-    inputs = digest(mined, manifest, settings.finetune.model_dump(), used, settings.seed, code["finetune"], reward)
-    work = CHECKPOINTS / objective / inputs
-    with tracked(f"finetune@{objective}", settings, {"finetune": used}) if team.leads else nullcontext():
-        adapter = Adapter(source.generator, tuning, settings.seed, source.start)
-        validates = tuning.validations and held_out
-        training = Training(
-            Trainer(adapter, objective, tuning, settings.seed, team),
-            pairs,
-            held_out,
-            work,
-            settings.finetune,
-            log,
-            validator(source, manifest["reference"], workspace.CANDIDATES, work, team) if validates else None,
-            must_improve=bool(source.start),
-        )
-        with saved_on_signal(lambda: f"Stopped at step {training.pause()}, which is saved." if team.leads else STOPPED):
+def _why_empty(settings: Settings, slot: str) -> str | None:
+    if slot in wanted_algorithms(settings):
+        return read_json(workspace.PAIRS)["empty_because"]
+    if slot == PLUGIN:
+        return "finetune.algorithm names no plug-in"
+    if getattr(settings.objectives, slot):
+        return "a later round starts from one algorithm's adapter, so it would be no comparison"
+    return f"objectives.{slot} is off"
+
+
+def _is_stored(finetuning: Finetuning) -> bool:
+    # A folder that comes over a remote arrives file by file.
+    names = "adapter.json", "history.json", *ADAPTER_FILES[: finetuning.generator.preset.experts]
+    folder = workspace.STORED_ADAPTERS / finetuning.key()
+    return all((folder / name).is_file() and (folder / name).stat().st_size for name in names)
+
+
+def _train(finetuning: Finetuning, settings: Settings, slot: str) -> bool:
+    """Train into the store of adapters. Return whether this is the main process, which alone writes."""
+    from anialign.models.training.distributed import Distributed
+
+    distributed, key = Distributed(), finetuning.key()
+    work, used = workspace.CHECKPOINTS / slot / key, {"finetune": finetuning.used_settings}
+    with tracked(f"finetune@{slot}", settings, used) if distributed.is_main else nullcontext():
+        training = finetuning.training(work, distributed, lambda metrics: _log(metrics, work))
+        with saved_on_signal(
+            lambda: f"Stopped at step {training.pause()}, which is saved." if distributed.is_main else STOPPED
+        ):
             outcome = training.run()
-        if team.leads:
-            about = {"objective": objective, "base": source.record, "tuning": used, "pairs": len(pairs)}
-            _store(adapter, outcome, about, settings.generator.start_adapter)
+        if distributed.is_main:
+            finetuning.save(training, outcome, workspace.STORED_ADAPTERS / key, key)
+            log_files(workspace.STORED_ADAPTERS / key, "checkpoint")
             # Only its own: an interrupted run with other settings may yet be resumed.
             shutil.rmtree(work)
+    return distributed.is_main
 
 
-def _store(adapter: "Adapter", outcome: "Outcome", about: dict[str, Any], start: str | None) -> None:
-    if outcome.stopped:
-        say(f"Stopped: {outcome.stopped}.")
-    if outcome.kept < about["tuning"]["steps"]:
-        say(f"Kept the weights of step {outcome.kept}.")
-    before = read_manifest(Path(start), "adapter") if start else {"round": 0, "drift": 1.0}
-    kept = outcome.history[outcome.kept - 1] if outcome.kept else {"drift": before["drift"]}
-    figures = {
-        "steps": outcome.kept,
-        "stopped": outcome.stopped,
-        **{k: kept.get(k) for k in ("drift", "validation_gain")},
-    }
-    with written_whole(workspace.ADAPTERS / about["objective"]) as folder:
-        write_manifest(folder, "adapter", {**about, "empty_because": None, "round": before["round"] + 1, **figures})
-        adapter.save([folder / name for name in ADAPTER_FILES])
-        write_json(folder / "history.json", outcome.history)
-        log_files(folder, "checkpoint")
+def _log(metrics: dict[str, float], work: Path) -> None:
+    step = int(metrics["step"])
+    log_figures({name: value for name, value in metrics.items() if name != "step"}, step)
+    for clip in sorted(work.glob(f"{step}/prompt-[0-3].mp4")) if "validation_gain" in metrics else ():
+        log_files(clip, f"samples/step-{step:05}")

@@ -14,125 +14,128 @@ import psutil
 import torch
 
 from anialign import workspace
-from anialign.cache import cache_folder
-from anialign.dataset.records import read_split_prompts
-from anialign.dataset.splits import SPLITS
+from anialign.config.settings import Settings
+from anialign.data.splits import SPLITS
 from anialign.errors import UserError
-from anialign.files import write_json
-from anialign.models.evaluation.built_in import BuiltIn
-from anialign.models.generator.adapter import Adapter
-from anialign.models.generator.presets import Shortcuts
-from anialign.models.generator.source import Source
-from anialign.models.generator.store import Sample, SampleStore
-from anialign.models.parallel import side_by_side
-from anialign.models.reward.model import RewardModel
-from anialign.models.training.loop import Training
-from anialign.models.training.step import Trainer
-from anialign.models.training.team import Team
-from anialign.settings import Settings
-from anialign.tasks import finetune, generate, mine, score
-from anialign.tasks.sampling import chosen_shortcuts
-from anialign.tasks.tracking import log_figures, tracked
-from anialign.tasks.validation_clips import validator
-from anialign.tasks.workload import Workload
+from anialign.io.cache import cache_folder
+from anialign.io.files import write_json
+from anialign.models.devices import resolve_device
+from anialign.models.evaluation.metrics.built_in import BuiltIn
+from anialign.models.generators.base import Shortcuts
+from anialign.models.generators.spec import GeneratorSpec
+from anialign.models.parallel import thread_map
+from anialign.models.rewards.composite import CompositeReward
+from anialign.models.sampling.candidates import Group, sample_candidates, score_groups
+from anialign.models.sampling.mining import mine_pairs
+from anialign.models.sampling.store import SampleStore
+from anialign.models.training.distributed import Distributed
+from anialign.models.training.finetuning import Finetuning
+from anialign.tasks.runtime.inputs import open_store, read_conditions, read_reward, read_shortcuts
+from anialign.tasks.runtime.tracking import log_figures, tracked
+from anialign.tasks.runtime.workload import Workload
 
 BETA_FACTORS = (1 / 3, 1, 3)
 SWEEP_STEPS = 20
 
 
 def run(settings: Settings, count: str) -> None:
-    prompts = {split: read_split_prompts(workspace.DATASET, split) for split in SPLITS}
-    if not prompts["train"]:
+    conditions = {split: read_conditions(split) for split in SPLITS}
+    if not conditions["train"]:
         raise UserError("A pilot needs training prompts. Add some with `anialign dataset add --prompts FILE`.")
-    source, reward = Source(settings.generator, settings.compute), RewardModel.from_folder(workspace.REWARD)
-    _ = source.generator.vae
+    # The same store and seeds as the full run, which will find these clips finished.
+    store, reward, shortcuts = open_store(settings), read_reward(), read_shortcuts()
+    generator, device = store.generator, resolve_device()
+    _ = generator.model.vae
     starting = time.time() - psutil.Process().create_time()
     with tracked("pilot", settings):
-        # The same store and seeds as the full run, which will find these finished.
-        train, validation = (prompts[split][: int(count)] for split in ("train", "validation"))
-        found = generate.sample(
-            settings, SampleStore(workspace.SAMPLES, source), chosen_shortcuts(), train, validation, reward
-        )
-        if not found["groups"]:
+        train, validation = (conditions[split][: int(count)] for split in ("train", "validation"))
+        candidates = sample_candidates(store, train, validation, settings, shortcuts, lambda: reward)
+        if not candidates.groups:
             raise UserError("No group's previews showed a pair. Try more prompts, or set generate.preview=0.")
-        score.score_groups(found["groups"], workspace.SAMPLES, reward)
-        pairs, dropped = mine.pairs_of(found["groups"], [], settings)
-        seconds = _unit_seconds(settings, source, reward, found["groups"])
-        sweep = list(_sweep(settings, source, pairs, found)) if pairs else []
-        seconds |= {"step": min((run["step_seconds"] for run in sweep), default=0), "start": starting}
-        work = Workload.of({split: len(own) for split, own in prompts.items()}, settings, source, chosen_shortcuts())
+        pairs, dropped = mine_pairs(score_groups(candidates.groups, store.folder, reward), settings.mine)
+        seconds = _unit_seconds(settings, store, reward, candidates.groups)
+        finetune, tuning = settings.finetune, generator.tuning(settings.finetune, shortcuts)
+        usual = Finetuning(
+            generator, finetune.algorithm, store.folder, candidates, pairs, reward, tuning, finetune, settings.seed
+        )
+        sweep = [_trial(usual, factor) for factor in BETA_FACTORS] if pairs else []
+        seconds |= {"step": min((trial["step_seconds"] for trial in sweep), default=0), "start": starting}
+        work = Workload.of({split: len(conditions[split]) for split in SPLITS}, settings, generator, shortcuts)
         report = {
             "prompts": len(train),
             "pairs": len(pairs),
             "dropped": dict(dropped),
-            "device": torch.cuda.get_device_name() if torch.cuda.is_available() else "CPU",
+            "device": torch.cuda.get_device_name(device) if device.type == "cuda" else "CPU",
             "unit_seconds": seconds,
-            "projected_seconds": _projected(work, seconds, source, settings),
+            "projected_seconds": _projected(work, seconds, generator, settings),
             "sweep": sweep,
         }
         write_json(workspace.PILOT_REPORT, report)
         log_figures({key: report[key] for key in ("pairs", "unit_seconds", "projected_seconds")})
 
 
-def _projected(work: Workload, unit: dict[str, float], source: Source, settings: Settings) -> dict[str, float]:
-    rendered = unit["clip"] * source.rendering(settings.evaluate.render).passes / source.sampler.passes
+def _projected(
+    work: Workload, unit: dict[str, float], generator: GeneratorSpec, settings: Settings
+) -> dict[str, float]:
+    rendered = unit["clip"] * generator.rendering(settings.evaluate.render).passes / generator.sampler.passes
     training = work.steps * unit["step"] + work.validation_clips * (unit["clip"] + unit["score"])
     sampling = work.candidate_passes * unit["pass"] + (work.candidates + work.previews) * unit["decoding"]
     return {
         "generate": unit["start"] + sampling + work.previews * unit["score"] + work.held_out * unit["clip"],
         "score": unit["start"] + work.candidates * unit["score"],
-        "finetune": work.objectives * (unit["start"] + training),
+        "finetune": work.algorithms * (unit["start"] + training),
         "evaluate": unit["start"]
         + work.test_clips * (rendered + unit["score"] + unit["measure"])
         + work.repeats * rendered,
     }
 
 
-def _unit_seconds(settings: Settings, source: Source, reward: RewardModel, groups: Sequence[Any]) -> dict[str, float]:
-    """Timed on repeats, with everything loaded and nothing cached: a second pilot then says what the first did."""
-    jobs = [(group["prompt"], each) for group in groups for each in group["candidates"]]
-    jobs = jobs[: 2 * source.preset.batch if source.preset.small else 1]
-    samples = [Sample(**{key: each[key] for key in Sample.__dataclass_fields__}) for _, each in jobs]
-    built_in, seconds = BuiltIn(settings.evaluate.network), {}
+def _unit_seconds(
+    settings: Settings, store: SampleStore, reward: CompositeReward, groups: Sequence[Group]
+) -> dict[str, float]:
+    """Time repeats, with everything loaded and nothing cached, so that a second pilot says what the first did."""
+    preset, built_in, seconds = store.generator.preset, BuiltIn(settings.evaluate.network), {}
+    jobs = [(group.prompt, sample) for group in groups for sample in group.samples][
+        : 2 * preset.batch if preset.small else 1
+    ]
+    samples = [sample for _, sample in jobs]
 
     def timed(work: Callable[..., object], *arguments: Any) -> float:
         start = time.perf_counter()
         work(*arguments)
         return (time.perf_counter() - start) / len(jobs)
 
-    store = SampleStore(workspace.SAMPLES, source)
-    store.wear(source.start)
+    store.set_loras(store.generator.start)
     with _empty_cache() as folder:
         # One unguided step is a pass and a decoding, which tells the two apart.
-        barest = SampleStore(store.folder, source, Shortcuts(1, 0).sampler(source.sampler))
-        least, seconds["clip"] = (timed(each.sample, samples, "timing", folder) for each in (barest, store))
-        seconds["pass"] = max(seconds["clip"] - least, 0) / max(source.sampler.passes - 1, 1)
+        barest = store.with_sampler(Shortcuts(1, 0).sampler(store.sampler))
+        least, seconds["clip"] = (
+            timed(timed_store.sample, samples, "timing", folder) for timed_store in (barest, store)
+        )
+        seconds["pass"] = max(seconds["clip"] - least, 0) / max(store.sampler.passes - 1, 1)
         seconds["decoding"] = max(least - seconds["pass"], 0)
-        files = [(folder / each["clip"], prompt, store.folder / each["image"]) for prompt, each in jobs]
-        warming = store.folder / groups[-1]["candidates"][-1]["clip"], "to warm up", None
-        _ = reward.judge(*warming), built_in(warming[0], None)
-        seconds["score"] = timed(side_by_side, lambda job: reward.judge(*job), files, "timing")
-        seconds["measure"] = timed(side_by_side, lambda job: built_in(job[0], job[2]), files, "timing")
+        takes = [sample.take(prompt, store.folder, folder) for prompt, sample in jobs]
+        warming = groups[-1].samples[-1].take(groups[-1].prompt, store.folder)
+        _ = reward([warming]), built_in(warming.clip, None)
+        seconds["score"] = timed(reward.score, takes, "timing")
+        seconds["measure"] = timed(thread_map, lambda take: built_in(take.clip, take.image), takes, "timing")
     return seconds
 
 
-def _sweep(settings: Settings, source: Source, pairs: list[Any], found: dict[str, Any]) -> Iterator[dict[str, Any]]:
-    usual, team = source.tuning(settings.finetune, chosen_shortcuts()), Team()
-    trained_on, held_out = finetune.clips_of(pairs, found["held_out"], workspace.SAMPLES)
-    for factor in BETA_FACTORS:
-        tuning, times = replace(usual, beta=usual.beta * factor, steps=min(SWEEP_STEPS, usual.steps), validations=1), []
-        trainer = Trainer(
-            Adapter(source.generator, tuning, settings.seed, source.start), "gapo", tuning, settings.seed, team
-        )
-        with tempfile.TemporaryDirectory() as work:
-            validate = validator(source, found["reference"], workspace.SAMPLES, Path(work), team) if held_out else None
-            watch = settings.finetune.model_copy(update={"max_drift": float("inf")})
-            log = lambda _: times.append(time.perf_counter())  # noqa: E731, B023
-            log(None)
-            history = Training(trainer, trained_on, held_out, Path(work), watch, log, validate).run().history
-        last = history[-1] if history else {}
-        figures = {key: last.get(key) for key in ("validation_gain", "validation_error", "validation_motion", "drift")}
-        yield {"beta": tuning.beta, "steps": len(history), **figures, "step_seconds": float(np.median(np.diff(times)))}
+def _trial(usual: Finetuning, beta_factor: float) -> dict[str, Any]:
+    """Train for a few steps at another beta, and return how that went."""
+    tuning = replace(
+        usual.tuning, beta=usual.tuning.beta * beta_factor, steps=min(SWEEP_STEPS, usual.tuning.steps), validations=1
+    )
+    unlimited, times = usual.settings.model_copy(update={"max_drift": float("inf")}), list[float]()
+    with tempfile.TemporaryDirectory() as work:
+        trial = replace(usual, tuning=tuning, settings=unlimited)
+        training = trial.training(Path(work), Distributed(), lambda _: times.append(time.perf_counter()))
+        times.append(time.perf_counter())
+        history = training.run().history
+    last = history[-1] if history else {}
+    figures = {key: last.get(key) for key in ("validation_gain", "validation_error", "validation_motion", "drift")}
+    return {"beta": tuning.beta, "steps": len(history), **figures, "step_seconds": float(np.median(np.diff(times)))}
 
 
 @contextmanager

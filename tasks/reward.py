@@ -4,17 +4,19 @@ from collections.abc import Sequence
 from typing import Any
 
 from anialign import workspace
-from anialign.dataset.records import RatedClip, read_clips
-from anialign.dimensions import DIMENSIONS
-from anialign.files import read_json, write_json, written_whole
-from anialign.models.reward.assessment import warnings_about
-from anialign.models.reward.head import Head
-from anialign.models.reward.model import RewardModel
-from anialign.models.reward.presets import Backbones
-from anialign.models.reward.probes import Subject, run_probes
-from anialign.progress import say
-from anialign.report.summary import reward_summary
-from anialign.settings import Settings
+from anialign.config.dimensions import DIMENSIONS
+from anialign.config.settings import Settings
+from anialign.data.records import RatedClip, read_clips
+from anialign.io.files import atomic_write, read_json, write_json
+from anialign.io.progress import say
+from anialign.models.rewards.anime.backbones.presets import Backbones
+from anialign.models.rewards.anime.heads.assessment import warnings_about
+from anialign.models.rewards.anime.heads.head import Head
+from anialign.models.rewards.anime.model import AnimeReward
+from anialign.models.rewards.anime.probes import Subject, run_probes
+from anialign.models.rewards.base import Take
+from anialign.models.rewards.composite import CompositeReward, plugin_rewards
+from anialign.reports.summary import reward_summary
 from anialign.tasks.features import subject_of, workspace_cast
 
 
@@ -25,7 +27,7 @@ def run(settings: Settings) -> None:
     if not any(result["training_clips"] for result in results.values()):
         ratings = "none"
     features = read_json(workspace.FEATURES / "backbones.json")
-    model = RewardModel(
+    model = AnimeReward(
         Backbones(**features["backbones"]),
         {name: Head.load(workspace.HEADS / name / "head.safetensors") for name in trained},
         settings.reward.weights.model_dump(),
@@ -33,20 +35,25 @@ def run(settings: Settings) -> None:
         features["weight_digests"],
         workspace_cast(),
     )
+    reward, clips = CompositeReward(model, plugin_rewards(settings.reward.plugins)), read_clips(workspace.DATASET)
+    for plugin in reward.plugins if clips else ():
+        # So that a plug-in that cannot work fails now, and not after the candidates have been sampled.
+        subject = subject_of(clips[0])
+        plugin([Take(subject.clip, subject.prompt, subject.image)])
     report = {
         "ratings": ratings,
         "warnings": warnings_about(results),
         "dimensions": results,
-        "probes": _probe(model, read_clips(workspace.DATASET), settings.reward.probe_clips),
+        "probes": _probe(model, clips, settings.reward.probe_clips),
     }
-    with written_whole(workspace.REWARD) as folder:
-        model.save(folder)
+    with atomic_write(workspace.REWARD) as folder:
+        reward.save(folder)
     write_json(workspace.REWARD_REPORT, report)
     say(reward_summary(report))
 
 
-def _probe(model: RewardModel, clips: Sequence[RatedClip], count: int) -> dict[str, Any]:
-    """The best clip of each source, held-out sources first: one that flickers already has little left to spoil."""
+def _probe(model: AnimeReward, clips: Sequence[RatedClip], count: int) -> dict[str, Any]:
+    """Probe each source's best clip, held-out sources first. A bad clip has little left to lose to a corruption."""
     by_source: dict[str, list[Subject]] = {}
     for clip in sorted(clips, key=lambda clip: (clip.split != "test", clip.content)):
         by_source.setdefault(clip.source, []).append(subject_of(clip))

@@ -7,15 +7,15 @@ import numpy as np
 from safetensors.numpy import load_file
 
 from anialign import workspace
-from anialign.dataset.records import RatedClip, Rating, Vote, read_clips, read_ratings, read_votes
-from anialign.files import digest, write_json, written_whole
-from anialign.models.reward.agreement import one_against_the_rest, over_sources, spearman
-from anialign.models.reward.assessment import assess, learning_curve
-from anialign.models.reward.feedback import Feedback, consensus
-from anialign.models.reward.fitting import FEWEST_JUDGEMENTS, fit_head
-from anialign.models.reward.head import Gathered, scores
-from anialign.settings import Settings
-from anialign.tasks.tracking import log_figures, tracked
+from anialign.config.settings import Settings
+from anialign.data.records import RatedClip, Rating, Vote, read_clips, read_ratings, read_votes
+from anialign.io.files import atomic_write, digest, write_json
+from anialign.models.rewards.anime.heads.agreement import one_against_the_rest, over_sources, spearman
+from anialign.models.rewards.anime.heads.assessment import assess, learning_curve
+from anialign.models.rewards.anime.heads.feedback import Feedback, consensus
+from anialign.models.rewards.anime.heads.fitting import FEWEST_JUDGEMENTS, fit_head
+from anialign.models.rewards.anime.heads.head import FeatureTable, scores
+from anialign.tasks.runtime.tracking import log_figures, tracked
 
 MOST_WRONG = 5
 
@@ -23,11 +23,11 @@ MOST_WRONG = 5
 def run(settings: Settings, dimension: str) -> None:
     clips = read_clips(workspace.DATASET)
     ratings, votes = read_ratings(workspace.DATASET, dimension), read_votes(workspace.DATASET, dimension)
-    gathered = Gathered.from_arrays(load_file(workspace.FEATURES / f"{dimension}.safetensors"))
+    features = FeatureTable.from_arrays(load_file(workspace.FEATURES / f"{dimension}.safetensors"))
     (training, training_clips), (test, test_clips) = (
-        _feedback(gathered, clips, ratings, votes, held_out) for held_out in (False, True)
+        _feedback(features, clips, ratings, votes, held_out) for held_out in (False, True)
     )
-    head = fit_head(training, gathered.mismatched)
+    head = fit_head(training, features.mismatched)
     predicted = scores(head, test.evidence)
     generators = np.array([clip.generator for clip in test_clips], str)
     conditions = np.array([digest(clip.prompt, clip.image_content) for clip in test_clips], str)
@@ -39,10 +39,10 @@ def run(settings: Settings, dimension: str) -> None:
         **assess(predicted, test, conditions, generators, _guess_by_generator(training, training_clips, generators)),
         "spearman_of_measure_alone": spearman(scores(None, test.evidence)[test.rated], test.rating[test.rated]),
         "rater_agreement": _rater_agreement(ratings, clips),
-        "learning_curve": learning_curve(training, test, gathered.mismatched, head),
+        "learning_curve": learning_curve(training, test, features.mismatched, head),
         "most_wrong": _most_wrong(predicted, test, test_clips),
     }
-    with written_whole(workspace.HEADS / dimension) as folder:
+    with atomic_write(workspace.HEADS / dimension) as folder:
         write_json(folder / "results.json", results)
         if head:
             head.save(folder / "head.safetensors")
@@ -51,16 +51,16 @@ def run(settings: Settings, dimension: str) -> None:
 
 
 def _feedback(
-    gathered: Gathered, clips: Sequence[RatedClip], ratings: Sequence[Rating], votes: Sequence[Vote], held_out: bool
+    features: FeatureTable, clips: Sequence[RatedClip], ratings: Sequence[Rating], votes: Sequence[Vote], held_out: bool
 ) -> tuple[Feedback, list[RatedClip]]:
-    """One side of the split, and the clip behind each of its rows."""
-    usable = {number for number in gathered.clips.tolist() if (clips[number].split == "test") == held_out}
+    """Return the feedback of one side of the split, and the clip behind each of its rows."""
+    usable = {number for number in features.clips.tolist() if (clips[number].split == "test") == held_out}
     means = dict(zip(*consensus(*rating_columns([rating for rating in ratings if rating.clip in usable])), strict=True))
     votes = [vote for vote in votes if {vote.left, vote.right} <= usable]
     numbers = sorted({*means, *(side for vote in votes for side in (vote.left, vote.right))})
     row = {number: place for place, number in enumerate(numbers)}
     feedback = Feedback(
-        gathered.evidence[np.searchsorted(gathered.clips, numbers)],
+        features.evidence[np.searchsorted(features.clips, numbers)],
         np.array([clips[number].source for number in numbers], str),
         np.array([means.get(number, np.nan) for number in numbers]),
         np.array([(row[vote.left], row[vote.right], vote.outcome) for vote in votes], int).reshape(-1, 3),

@@ -6,21 +6,21 @@ from typing import Any
 import pandas as pd
 
 from anialign import workspace
-from anialign.dataset.answers import standing_answers
-from anialign.dataset.assembly import split_counts, write_dataset
-from anialign.dataset.collection import Collection
-from anialign.dataset.records import Prompt, RatedClip
-from anialign.dataset.table import write_csv
-from anialign.dataset.weaknesses import balance, clip_means, rater_figures, twins
+from anialign.config.settings import Settings
+from anialign.data.answers import standing_answers
+from anialign.data.assembly import split_counts, write_dataset
+from anialign.data.collection import Collection
+from anialign.data.records import Prompt, RatedClip
+from anialign.data.table import write_csv
+from anialign.data.weaknesses import balance, clip_means, rater_figures, twins
 from anialign.errors import UserError
-from anialign.files import file_digest, write_json, write_text, written_whole
-from anialign.images import read_image
-from anialign.models.reward.cast import reference_pictures
-from anialign.progress import say
-from anialign.report.validation import validation_page
-from anialign.settings import Settings
-from anialign.tasks.last_dataset import recorded_splits
-from anialign.tasks.tracking import log_figures, log_files, tracked
+from anialign.io.files import atomic_write, file_digest, write_json, write_text
+from anialign.io.images import read_image
+from anialign.io.progress import say
+from anialign.models.rewards.anime.features.cast import reference_pictures
+from anialign.reports.validation import validation_page
+from anialign.tasks.runtime.last_dataset import recorded_splits
+from anialign.tasks.runtime.tracking import log_figures, log_files, tracked
 
 
 def run(settings: Settings) -> None:
@@ -35,7 +35,7 @@ def run(settings: Settings) -> None:
     cast = reference_pictures(workspace.CHARACTERS) if workspace.CHARACTERS.exists() else []
     for picture in (picture for member in cast for picture in member):
         read_image(picture)
-    with written_whole(workspace.DATASET) as folder:
+    with atomic_write(workspace.DATASET) as folder:
         clips, prompts = write_dataset(folder, collection)
         _record_splits(collection, folder)
         # The reward's stages depend on this file, and so on the pictures, which may not exist.
@@ -69,13 +69,15 @@ def _record_splits(collection: Collection, folder: Path) -> None:
 
 
 def _duels(mode: str, with_simulated: bool) -> list[dict[str, Any]]:
-    """Answers that set two clips, named by content, against each other."""
+    """Return the answers that set two clips, named by content, against each other."""
     answers = (
-        each
-        for each in standing_answers(workspace.ANSWERS)
-        if each.mode == mode and (with_simulated or not each.simulated)
+        answer
+        for answer in standing_answers(workspace.ANSWERS)
+        if answer.mode == mode and (with_simulated or not answer.simulated)
     )
-    return [{"rater": each.rater, "simulated": each.simulated, **(each.content or {})["duel"]} for each in answers]
+    return [
+        {"rater": answer.rater, "simulated": answer.simulated, **(answer.content or {})["duel"]} for answer in answers
+    ]
 
 
 def _report(collection: Collection, clips: list[RatedClip], prompts: list[Prompt]) -> dict[str, Any]:

@@ -7,14 +7,15 @@ import sys
 from pathlib import Path
 
 import pytest
+from filelock import FileLock
 from hypothesis import settings
 
 from anialign.demo.animation import Faults, animate
 from anialign.demo.dataset import write_demo_data
 from anialign.demo.drawing import start_image
 from anialign.demo.scene import FPS, Scene
-from anialign.images import write_png
-from anialign.video import write_video
+from anialign.io.images import write_png
+from anialign.io.video import write_video
 from anialign.workspace import command_environment
 
 settings.register_profile("quick", derandomize=True, max_examples=60, deadline=None, database=None)
@@ -23,16 +24,30 @@ settings.load_profile("quick")
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """One process builds the finished workspace, and runs the tests that use it."""
+    """A file's tests stay in one process. One builds the finished workspace, while the other does what needs none."""
     for item in items:
-        group = "workspace" if "finished" in item.fixturenames else item.path.stem
-        item.add_marker(pytest.mark.xdist_group(group))
+        item.add_marker(pytest.mark.xdist_group(item.path.stem))
+    waiting = {item.path for item in items if "original" in item.fixturenames}
+    builder = min(waiting, default=None)
+    # The files of single quick tests come last, so that both processes end together.
+    items.sort(
+        key=lambda item: (
+            0 if item.path == builder else 2 if item.path in waiting else 3 - 2 * ("flows" in item.path.parts)
+        )
+    )
+
+
+@pytest.fixture(scope="session")
+def shared_folder(tmp_path_factory):
+    """One folder for all the processes of a test run."""
+    base = tmp_path_factory.getbasetemp()
+    return base.parent if "PYTEST_XDIST_WORKER" in os.environ else base
 
 
 @pytest.fixture(scope="session", autouse=True)
-def own_cache_and_servers(tmp_path_factory):
+def own_cache_and_servers(shared_folder):
     with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("ANIALIGN_CACHE", str(tmp_path_factory.mktemp("cache")))
+        patch.setenv("ANIALIGN_CACHE", str(shared_folder / "cache"))
         for name in ("MLFLOW_TRACKING_URI", "PREFECT_API_URL", "PREFECT_HOME"):
             patch.delenv(name, raising=False)
         yield
@@ -81,19 +96,28 @@ def drawn(tmp_path):
 
 
 @pytest.fixture(scope="session")
-def finished(tmp_path_factory, shell):
-    """A small demo that has been through every stage. Tests that run it again leave it finished."""
-    folder = tmp_path_factory.mktemp("workspace") / "作品 one"
-    write_demo_data(folder / "data", {"train": 6, "test": 4}, {"train": 4, "validation": 1, "test": 2})
-    quick = ["finetune={steps: 4, validations: 1}", "generator.steps=4", "mine.min_gap=0", "reward.probe_clips=2"]
-    shell("anialign", "demo", folder, *(part for setting in quick for part in ("--set", setting)))
+def original(shared_folder, shell):
+    """A small demo that has been through every stage. Tests use copies of it."""
+    folder = shared_folder / "作品 one"
+    with FileLock(shared_folder / "original.lock"):
+        if not (folder / "reports/registry.json").exists():
+            shutil.rmtree(folder, ignore_errors=True)
+            write_demo_data(folder / "data", {"train": 6, "test": 4}, {"train": 4, "validation": 1, "test": 2})
+            quick = "finetune={steps: 4, validations: 1}", "generator.steps=4", "mine.min_gap=0", "reward.probe_clips=2"
+            shell("anialign", "demo", folder, *(part for setting in quick for part in ("--set", setting)))
     return folder
 
 
+@pytest.fixture(scope="module")
+def finished(original, tmp_path_factory):
+    """A copy for one file's tests, which leave it finished."""
+    return shutil.copytree(original, tmp_path_factory.mktemp("finished") / "作品 two", symlinks=True)
+
+
 @pytest.fixture
-def copied(finished, tmp_path):
-    """A copy of the finished workspace, to change at will."""
-    return shutil.copytree(finished, tmp_path / "copied 作品", symlinks=True)
+def copied(original, tmp_path):
+    """A copy to change at will."""
+    return shutil.copytree(original, tmp_path / "copied 作品", symlinks=True)
 
 
 @pytest.fixture(scope="session")

@@ -2,7 +2,7 @@
 
 from servers import wait_for
 
-from anialign.params import read_settings
+from anialign.config.params import read_settings
 
 GRAPH = """\
 # In place of `anialign stage`.

@@ -7,12 +7,13 @@ import sqlite3
 import subprocess
 import time
 from contextlib import ExitStack, closing, contextmanager, suppress
+from pathlib import Path
 from urllib.request import Request, urlopen
 
 import psutil
 
-from anialign.processes import stop_trees
 from anialign.workspace import command_environment
+from anialign.workspace.processes import stop_trees
 
 ENDED = {"CANCELLED", "COMPLETED", "CRASHED", "FAILED"}
 
@@ -134,6 +135,13 @@ def stages_running_in(folder):
         for each in found
         if each.info["cwd"] == str(folder) and {"stage", "repro"} & set(each.info["cmdline"] or ())
     ]
+
+
+def claimants(folder):
+    """Returns the ids of the processes that hold a claim on a stage's work in the workspace."""
+    claims = {str(path.stat().st_ino) for path in folder.glob(".work/claims/*") if path.exists()}
+    locks = [line.split() for line in Path("/proc/locks").read_text().splitlines() if "->" not in line]
+    return {int(lock[4]) for lock in locks if lock[5].rpartition(":")[2] in claims}
 
 
 def _listening(process):

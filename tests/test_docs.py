@@ -6,10 +6,10 @@ from pathlib import Path
 import pytest
 from ruamel.yaml import YAML
 
-from anialign.settings import Settings
+from anialign.config.settings import Settings
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
 def blocks(page, language):
@@ -22,7 +22,7 @@ def test_the_settings_page_is_current(shell):
 
 def test_every_example_of_settings_is_valid():
     examples = [block for page in PAGES for block in blocks(page, "yaml")] + [
-        (ROOT / "anialign/paper.yaml").read_text()
+        (ROOT / "anialign/config/paper.yaml").read_text()
     ]
     assert all(Settings().changed(YAML(typ="safe").load(example)) != Settings() for example in examples)
 

@@ -11,9 +11,9 @@ import pytest
 from PIL import Image
 
 from anialign.errors import BadMedia
-from anialign.images import fitted, read_image
-from anialign.models.reward.footage import MOST_FRAMES, read_footage
-from anialign.video import Video, read_frames, write_video
+from anialign.io.images import fitted, read_image
+from anialign.io.video import Video, read_frames, write_video
+from anialign.models.rewards.anime.features.footage import MOST_FRAMES, read_footage
 
 
 def test_every_codec_gives_the_size_and_frames_that_ffprobe_does(real_data):
@@ -103,7 +103,7 @@ def test_memory_does_not_grow_with_a_clips_length(tmp_path):
 
 def test_torch_still_multiplies_after_a_clip_has_been_read(drawn, shell):
     program = (
-        f"import pathlib, anialign.video as v; v.Video(pathlib.Path({str(drawn()[0])!r})); import torch;"
+        f"import pathlib, anialign.io.video as v; v.Video(pathlib.Path({str(drawn()[0])!r})); import torch;"
         "print((torch.ones(64, 64) @ torch.ones(64, 64)).max().item())"
     )
     assert shell(sys.executable, "-c", program).stdout == "64.0\n"
@@ -148,8 +148,8 @@ def test_what_is_no_usable_clip_is_refused_with_its_cause(tmp_path, write, cause
 
 def test_a_file_that_hangs_the_decoder_is_named(tmp_path, monkeypatch):
     playlist(tmp_path / "clip.mp4")
-    monkeypatch.setattr("anialign.video.containers.CONTAINERS", "concat,mov")
-    monkeypatch.setattr("anialign.video.limits.PATIENCE_SECONDS", 0.5)
+    monkeypatch.setattr("anialign.io.video.containers.CONTAINERS", "concat,mov")
+    monkeypatch.setattr("anialign.io.video.limits.PATIENCE_SECONDS", 0.5)
     with pytest.raises(BadMedia, match=r"clip\.mp4: the decoder hangs"):
         Video(tmp_path / "clip.mp4")
 

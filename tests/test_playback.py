@@ -11,10 +11,10 @@ import pytest
 from made_clips import encode, numbered, numbers, remux
 from PIL import Image
 
+from anialign.annotation.server import playable
 from anialign.errors import BadMedia
-from anialign.images import read_image
-from anialign.rating.display import playable
-from anialign.video import Video, read_frames
+from anialign.io.images import read_image
+from anialign.io.video import Video, read_frames
 
 B_FRAMES = {"g": "12", "bf": "2"}
 OPEN_GOP = {"x264-params": "open-gop=1:keyint=12:scenecut=0:b-adapt=0"}
@@ -287,7 +287,7 @@ def test_resident_memory_does_not_grow_with_a_clips_length(tmp_path, shell):
         encode(tmp_path / f"{count}.mp4", [np.zeros((720, 1280, 3), np.uint8)] * count, options={"preset": "ultrafast"})
     program = """
 import pathlib, time, psutil
-from anialign.video import Video
+from anialign.io.video import Video
 for name in ("60.mp4", "200.mp4"):
     # A reader that is slower than the decoder, as every measure is.
     print(max(time.sleep(0.004) or psutil.Process().memory_info().rss for _ in Video(pathlib.Path(name)).frames()))

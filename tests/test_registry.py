@@ -2,7 +2,7 @@ import mlflow
 import pytest
 
 from anialign.errors import UserError
-from anialign.registry import Registered
+from anialign.workspace.registry import Registered
 
 
 @pytest.fixture

@@ -1,8 +1,8 @@
 import pytest
 
+from anialign.config.params import parse_assignments, read_settings, write_settings
+from anialign.config.settings import Settings
 from anialign.errors import UserError
-from anialign.params import parse_assignments, read_settings, write_settings
-from anialign.settings import Settings
 
 
 def changed(*assignments):

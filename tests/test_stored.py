@@ -7,12 +7,12 @@ import pytest
 from safetensors.torch import load_file
 
 from anialign import Reward
-from anialign.dataset.answers import AnswerLog, feedback_tables, standing_answers
+from anialign.data.answers import AnswerLog, feedback_tables, standing_answers
 from anialign.errors import UserError
-from anialign.formats import read_manifest
-from anialign.models.generator.loras import wear
-from anialign.models.generator.source import Source
-from anialign.video import read_frames
+from anialign.io.formats import read_manifest
+from anialign.io.video import read_frames
+from anialign.models.generators.lora.loading import set_loras
+from anialign.models.generators.spec import LazyGenerator
 
 STORED = Path(__file__).parent / "stored"
 
@@ -32,18 +32,18 @@ def test_a_stored_reward_gives_the_scores_that_it_gave(candidate):
 
 
 def test_a_stored_candidate_is_what_its_seed_samples_and_a_stored_adapter_changes_it(candidate):
-    source = Source.behind(STORED / "adapter-1")
+    generator = LazyGenerator.behind(STORED / "adapter-1")
     stored = load_file(STORED / "candidates-1" / candidate["latents"])["latents"]
-    job = load_file(candidate["condition"]), source.generator.encode_text(""), [candidate["seed"]], source.sampler
-    assert (source.generator.sample(*job)[0] - stored).abs().max() < 0.01
+    job = load_file(candidate["condition"]), generator.model.encode_text(""), [candidate["seed"]], generator.sampler
+    assert (generator.model.sample(*job)[0] - stored).abs().max() < 0.01
     assert read_frames(candidate["clip"]).shape == (9, 64, 64, 3)
-    wear(source.generator, source.adapter(STORED / "adapter-1"))
-    assert (source.generator.sample(*job)[0] - stored).abs().max() > 0.01
+    set_loras(generator.model, generator.adapter(STORED / "adapter-1"))
+    assert (generator.model.sample(*job)[0] - stored).abs().max() > 0.01
 
 
 def test_an_adapter_of_each_format_names_its_base():
     for folder in ("adapter-1", "adapter-2"):
-        assert len(Source.behind(STORED / folder).adapter(STORED / folder)) == 1
+        assert len(LazyGenerator.behind(STORED / folder).adapter(STORED / folder)) == 1
 
 
 @pytest.mark.parametrize("name", ["ratings.db", "answers.jsonl"])

@@ -22,7 +22,7 @@ from transformers import (
     UMT5EncoderModel,
 )
 
-from anialign.models.generator.presets import CEL_TINY
+from anialign.models.generators.cogvideox import CEL_TINY
 
 MODELS = ("cogvideox-5b", "cogvideox1.5-5b", "wan2.1-14b", "wan2.2-a14b", "wan2.2-5b")
 SHAPE = {"width": 64, "height": 32, "frames": 9}

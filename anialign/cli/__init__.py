@@ -7,9 +7,9 @@ import sys
 import typer
 
 from anialign.cli import clips, datasets, registry, running, workspaces
-from anialign.environment import QUIET, apply_defaults
+from anialign.config.environment import QUIET, apply_defaults
 from anialign.errors import RunError, UserError, shortage
-from anialign.progress import say
+from anialign.io.progress import say
 
 app = typer.Typer(
     help="Align anime image-to-video models with human feedback.",
@@ -19,7 +19,7 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 for command in (
-    *(workspaces.demo, workspaces.init, running.run, running.up, running.worker),
+    *(running.demo, workspaces.init, workspaces.upgrade, running.run, running.up, running.worker),
     *(clips.validate, clips.score, clips.compare),
     datasets.rate,
     *(registry.export, registry.promote, registry.restore),

@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Option
 
 from anialign.errors import UserError
-from anialign.progress import say
+from anialign.io.progress import say
 
 if TYPE_CHECKING:
-    from anialign.api import Reward
+    from anialign.api.reward import Reward
 
 
 def validate(
@@ -23,11 +23,11 @@ def validate(
 ) -> None:
     """Check a ratings file, and list every bad row."""
     from anialign import workspace
-    from anialign.dataset.checks import checked_file
-    from anialign.dataset.table import refuse_problems
-    from anialign.dataset.weaknesses import summarise
-    from anialign.params import parse_assignments, read_settings
-    from anialign.settings import Settings
+    from anialign.config.params import parse_assignments, read_settings
+    from anialign.config.settings import Settings
+    from anialign.data.checks import checked_file
+    from anialign.data.table import refuse_problems
+    from anialign.data.weaknesses import summarise
 
     settings = read_settings(workspace.PARAMS) if workspace.is_workspace() else Settings()
     settings = settings.changed(parse_assignments(assignments or []))
@@ -62,9 +62,9 @@ def score(
     ] = None,
 ) -> None:
     """Score clips on the six dimensions, and print them best first."""
-    from anialign.dataset.listing import list_clips
-    from anialign.report.destinations import check_scores_file, check_scores_page
-    from anialign.report.scores import print_ranking, write_scores
+    from anialign.data.listing import list_clips
+    from anialign.reports.destinations import check_scores_file, check_scores_page
+    from anialign.reports.scores import print_ranking, score_columns, write_scores
 
     if out:
         check_scores_file(out, sources)
@@ -73,18 +73,20 @@ def score(
     clips = list_clips(sources, prompt, image)
     scorer = _load_reward(reward, characters, assignments or [])
     warnings.showwarning = lambda message, *_, **__: say(str(message))
-    table = scorer.score(*([getattr(each, part) for each in clips] for part in ("clip", "prompt", "image")))
-    table["clip"] = [each.name for each in clips]
+    table = scorer.score(*([getattr(listed, part) for listed in clips] for part in ("clip", "prompt", "image")))
+    table["clip"] = [listed.name for listed in clips]
     errors = [error for error in dict.fromkeys(table["error"]) if error]
     if out:
         write_scores(table, out)
     print_ranking(table)
     if html:
-        from anialign.files import write_text
-        from anialign.report.explanation import explanation_page
+        from anialign.io.files import write_text
+        from anialign.reports.explanation import explanation_page
 
-        ranked = [clips[row] for row in table["reward"].dropna().sort_values(ascending=False, kind="stable").index]
-        write_text(html, explanation_page(scorer.model, ranked, errors))
+        scores = table[[*score_columns(table), "reward"]].to_dict("records")
+        order = table["reward"].dropna().sort_values(ascending=False, kind="stable").index
+        assert scorer.model.anime is not None
+        write_text(html, explanation_page(scorer.model.anime, [(clips[row], scores[row]) for row in order], errors))
     if errors:
         raise UserError("\n".join(errors))
 
@@ -104,15 +106,15 @@ def compare(
     ] = None,
 ) -> None:
     """Compare generators by folders of their clips, matched by file name."""
-    from anialign.params import parse_assignments
-    from anialign.report.destinations import check_comparison_folder
-    from anialign.report.summary import summary
-    from anialign.settings import Settings
-    from anialign.tasks.folder_comparison import cases_from, write_comparison
+    from anialign.api.comparison import cases_from, write_comparison
+    from anialign.config.params import parse_assignments
+    from anialign.config.settings import Settings
+    from anialign.reports.destinations import check_comparison_folder
+    from anialign.reports.summary import summary
 
     settings, cases = Settings().changed(parse_assignments(assignments or [])), cases_from(prompts, folders or [])
     check_comparison_folder(out)
-    scorer = _load_reward(reward, None, [each for each in assignments or [] if each.startswith("reward")])
+    scorer = _load_reward(reward, None, [setting for setting in assignments or [] if setting.startswith("reward")])
     evaluation = write_comparison(cases, scorer.model, settings.evaluate, out)
     print(summary(evaluation), f"Report: {out / 'report.html'}", sep="\n")
     if evaluation["bad_clips"]:
@@ -120,16 +122,15 @@ def compare(
 
 
 def _load_reward(ref: str | None, characters: Path | None, assignments: list[str]) -> "Reward":
-    from dataclasses import replace
-
-    from anialign.api import Reward
-    from anialign.models.reward.model import RewardModel
-    from anialign.params import parse_assignments
-    from anialign.settings import Settings
+    from anialign.api.reward import Reward
+    from anialign.config.params import parse_assignments
+    from anialign.config.settings import Settings
+    from anialign.models.rewards.composite import CompositeReward
 
     if ref and assignments:
         raise UserError("--set cannot change a trained reward. Leave out --set or --reward.")
     if ref:
         return Reward.load(ref, characters)
     settings = Settings().changed(parse_assignments(["reward.backbones=standard", *assignments]))
-    return Reward(replace(RewardModel.untrained(settings.reward), cast=characters))
+    model = CompositeReward.untrained(settings.reward)
+    return Reward(model.with_characters(characters) if characters else model)

@@ -15,10 +15,10 @@ from anialign.cli.workspaces import (
     settings_for,
 )
 from anialign.errors import UserError
-from anialign.files import refuse_full
+from anialign.io.files import refuse_full
 
 if TYPE_CHECKING:
-    from anialign.dataset.table import Table
+    from anialign.data.table import Table
 
 dataset = Typer(
     help="Build a dataset: prompts from footage, clips to rate, ratings from elsewhere.", no_args_is_help=True
@@ -42,7 +42,7 @@ def cut(
     for file in filter(None, (actions, captions)):
         if not file.is_file():
             raise UserError(f"{file}: no such file.")
-    from anialign.tasks.footage import ACTIONS, Choices, make_prompts
+    from anialign.api.footage import ACTIONS, Choices, make_prompts
 
     errors = make_prompts(footage, out, Choices(actions or ACTIONS, per_action, captions, captioner))
     print(out / "prompts.csv")
@@ -63,8 +63,8 @@ def add(
     assignments: Assignments = None,
 ) -> None:
     """In a workspace: add ratings, votes, prompts or clips. --set holds for this command only."""
-    from anialign.dataset.importing import rescale
-    from anialign.dataset.pool import clips_table
+    from anialign.data.importing import rescale
+    from anialign.data.pool import clips_table
 
     workspace.require_workspace()
     settings = import_settings(settings_for(Path(), assignments), assignments)
@@ -73,14 +73,14 @@ def add(
         tables["clips"] = clips_table(clips, generator, settings)
     if not tables:
         raise UserError("Name something to add: --ratings, --votes, --prompts or --clips.")
-    own = settings_for(Path(), None)
-    if (ratings or votes) and own.ratings.simulated != settings.ratings.simulated:
+    stored = settings_for(Path(), None)
+    if (ratings or votes) and stored.ratings.simulated != settings.ratings.simulated:
         raise UserError(
             "ratings.simulated holds for all of a workspace's ratings. Keep the two kinds in two workspaces."
         )
     if ratings:
-        rescale(tables["ratings"], settings.ratings.scale, own.ratings.scale)
-    add_to_workspace(tables, own)
+        rescale(tables["ratings"], settings.ratings.scale, stored.ratings.scale)
+    add_to_workspace(tables, stored)
 
 
 @dataset.command()
@@ -91,7 +91,7 @@ def sample(
     assignments: Assignments = None,
 ) -> None:
     """In a workspace: sample clips to rate. --set generator.model=… holds for this command only."""
-    from anialign.tasks.clips_to_rate import sampled_table
+    from anialign.annotation.sampling import sampled_table
 
     workspace.require_workspace()
     settings = settings_for(Path(), assignments)
@@ -101,10 +101,10 @@ def sample(
 @dataset.command("label-studio")
 def label_studio(out: Annotated[Path, Argument(metavar="OUT")]) -> None:
     """In a workspace: write Label Studio's tasks and labelling config for the clips to rate."""
-    from anialign.dataset.label_studio import labelling_config, tasks
-    from anialign.dataset.pool import clips_to_rate
-    from anialign.files import write_json, write_text
-    from anialign.rating.rubric import read_rubric
+    from anialign.annotation.rubric import read_rubric
+    from anialign.data.label_studio import labelling_config, tasks
+    from anialign.data.pool import clips_to_rate
+    from anialign.io.files import write_json, write_text
 
     workspace.require_workspace()
     refuse_full(out)
@@ -121,19 +121,27 @@ def label_studio(out: Annotated[Path, Argument(metavar="OUT")]) -> None:
 def rate(
     host: Annotated[str, Option(help="Any other than loopback makes the page ask for a token.")] = "127.0.0.1",
     port: Annotated[int, Option(min=1, max=65535)] = 8800,
-    variants: Annotated[tuple[str, str], Option(help="The two that Compare sets against each other.")] = (
-        "baseline",
-        "gapo",
-    ),
+    variants: Annotated[
+        tuple[str, str] | None,
+        Option(help="The two that Compare sets against each other. Default: baseline, and finetune.algorithm's."),
+    ] = None,
     pairs: Annotated[int, Option(min=1, help="The most pairs in Compare.")] = 500,
     votes: Annotated[int, Option(min=1, help="Votes wanted on each of them.")] = 3,
     simulated: Annotated[bool, Option("--simulated", help="Mark every answer as no person's.")] = False,
 ) -> None:
     """In a workspace: rate clips, pick among candidates, or vote in the blind study, in a browser."""
-    from anialign.rating.modes import Study
-    from anialign.rating.server import serve
-    from anialign.tasks.pulled import keep_pulled_samples
+    from anialign.annotation.modes import Study
+    from anialign.annotation.server import serve
+    from anialign.models.algorithms import name_of
+    from anialign.tasks.runtime.outputs import restore_store
 
     workspace.require_workspace()
-    keep_pulled_samples()
-    serve(settings_for(Path(), None), Study(variants, pairs, votes), host, port, simulated)
+    restore_store()
+    settings = settings_for(Path(), None)
+    serve(
+        settings,
+        Study(variants or ("baseline", name_of(settings.finetune.algorithm)), pairs, votes),
+        host,
+        port,
+        simulated,
+    )

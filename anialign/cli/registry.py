@@ -7,9 +7,9 @@ from typing import Annotated
 from typer import Argument, Option
 
 from anialign.errors import UserError
-from anialign.files import refuse_full, write_text, written_whole
-from anialign.progress import say
-from anialign.registry import ALIAS, GENERATOR_NAME, REWARD_NAME, Registered, is_uri, registered_folder
+from anialign.io.files import atomic_write, refuse_full, write_text
+from anialign.io.progress import say
+from anialign.workspace.registry import ALIAS, GENERATOR_NAME, REWARD_NAME, Registered, is_uri, registered_folder
 
 CHAMPION = f"models:/{GENERATOR_NAME}@{ALIAS}"
 LISTED_TAGS = ("gate", "ratings", "pair_accuracy", "confirmed_by_people", "by_hand")
@@ -31,18 +31,18 @@ def export(
     try:
         trained = registered_folder(adapter, "adapter") if is_uri(adapter) else Path(adapter)
     except UserError as error:
-        hint = " To export an adapter that was not promoted: --adapter artifacts/adapters/gapo."
+        hint = " To export an adapter that was not promoted: --adapter artifacts/adapters/NAME."
         raise UserError(f"{str(error).rstrip('.')}.{hint if adapter == CHAMPION else ''}") from error
 
-    from anialign.formats import read_manifest
-    from anialign.models.generator.export import export as write
-    from anialign.models.generator.source import Source
-    from anialign.report.card import model_card
+    from anialign.io.formats import read_manifest
+    from anialign.models.generators.lora.export import export as write
+    from anialign.models.generators.spec import LazyGenerator
+    from anialign.reports.card import model_card
 
-    source = Source.behind(trained)
-    with written_whole(folder.resolve()) as partial:
-        files = write(source, trained, form, partial)
-        write_text(partial / "README.md", model_card(source, read_manifest(trained, "adapter"), form, files))
+    generator = LazyGenerator.behind(trained)
+    with atomic_write(folder.resolve()) as partial:
+        files = write(generator, trained, form, partial)
+        write_text(partial / "README.md", model_card(generator, read_manifest(trained, "adapter"), form, files))
     print(folder)
 
 
@@ -68,9 +68,9 @@ def promote(
                 f"Version {before.version} is rolled back. There is no earlier {ALIAS}, so {model.name} now has no "
                 f"{ALIAS}, and models:/{model.name}@{ALIAS} does not load. {undo}"
             )
-    for each in model.versions():
-        notes = [f"{tag}: {each.tags[tag]}" for tag in LISTED_TAGS if tag in each.tags]
-        print(each.version, ALIAS if ALIAS in each.aliases else " " * len(ALIAS), *notes, sep="  ")
+    for listed in model.versions():
+        notes = [f"{tag}: {listed.tags[tag]}" for tag in LISTED_TAGS if tag in listed.tags]
+        print(listed.version, ALIAS if ALIAS in listed.aliases else " " * len(ALIAS), *notes, sep="  ")
 
 
 def restore(

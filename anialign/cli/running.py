@@ -7,14 +7,39 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Option
 
 from anialign import workspace
-from anialign.cli.workspaces import Assignments, SettingsFile, settings_for
+from anialign.cli.workspaces import Assignments, SettingsFile, enter_folder, settings_for
 from anialign.errors import UserError
-from anialign.files import read_json
-from anialign.progress import say
-from anialign.tasks.interruption import interruptible
+from anialign.io.files import read_json
+from anialign.io.progress import say
+from anialign.tasks.runtime.interruption import interruptible
 
 if TYPE_CHECKING:
-    from anialign.settings import Settings
+    from anialign.config.settings import Settings
+
+
+def demo(
+    folder: Annotated[Path, Argument(metavar="[DIR]")] = Path("demo"),
+    file: SettingsFile = None,
+    assignments: Assignments = None,
+) -> None:
+    """Make a workspace with the drawn demo dataset, or continue in it, and run everything."""
+    from anialign.demo.dataset import DEMO_SETTINGS, holds_demo_data, write_demo_data
+    from anialign.flows.preparation import create_workspace
+    from anialign.workspace.locking import exclusive_run
+
+    continues = holds_demo_data(folder / workspace.DATA)
+    # Going on keeps what the user has set, except that these ratings are always simulated.
+    kept = continues and (folder / workspace.PARAMS).exists()
+    settings = settings_for(
+        folder, assignments, file, **{"ratings": DEMO_SETTINGS["ratings"]} if kept else DEMO_SETTINGS
+    )
+    enter_folder(folder)
+    with exclusive_run():
+        if not continues:
+            say("Drawing the demo's clips and simulating their ratings…")
+            write_demo_data(workspace.DATA)
+        create_workspace(settings)
+        run()
 
 
 @interruptible()
@@ -32,13 +57,15 @@ def run(
     from anialign.flows.outcome import outcome
     from anialign.flows.pending_settings import put_back_abandoned
     from anialign.flows.rounds import begin_next_round
-    from anialign.locking import exclusive_run
+    from anialign.flows.upgrade import upgrade_workspace
+    from anialign.workspace.locking import exclusive_run
 
     workspace.require_workspace()
     if sum(map(bool, (target, pilot, rounds > 1))) > 1:
         raise UserError("A stage, --pilot and --rounds do not go together. Keep one.")
     with exclusive_run():
         put_back_abandoned()
+        upgrade_workspace()
         settings = settings_for(Path(), assignments, file)
         if dry_run:
             return _dry_run(settings, target)
@@ -73,14 +100,18 @@ def worker(folder: Annotated[Path, Argument(metavar="DIR", help="For its files, 
 
 
 @interruptible()
-def stage(arguments: list[str], share: str | None = None) -> None:
+def stage(arguments: list[str], shard: str | None = None) -> None:
     """Run one stage, whatever its state. This is the command that dvc.yaml calls."""
-    from anialign.params import read_settings
-    from anialign.shares import Share
-    from anialign.tasks.launching import launch
+    from anialign.config.params import read_settings
+    from anialign.models.work_queue import Shard
+    from anialign.tasks.runtime.launching import launch
 
     workspace.require_workspace()
-    launch(read_settings(workspace.PARAMS), arguments, Share.parse(share) if share else None)
+    if arguments[0] == "code":
+        from anialign.flows.upgrade import upgrade_under_dvc
+
+        upgrade_under_dvc()
+    launch(read_settings(workspace.PARAMS), arguments, Shard.parse(shard) if shard else None)
 
 
 def _run_flow(settings: "Settings", target: str | None, on_workers: bool) -> None:
@@ -88,7 +119,7 @@ def _run_flow(settings: "Settings", target: str | None, on_workers: bool) -> Non
     from anialign.flows.graph import out_of_date, stages_up_to
     from anialign.flows.pending_settings import kept_if_finished
     from anialign.flows.preparation import configure_prefect, prepare_run
-    from anialign.tasks.delivery import delivering
+    from anialign.tasks.runtime.delivery import delivering
 
     stages, form = stages_up_to(target), Form.showing(settings_for(Path(), None), settings)
     with ExitStack() as stack:
@@ -108,11 +139,11 @@ def _run_flow(settings: "Settings", target: str | None, on_workers: bool) -> Non
 def _dry_run(settings: "Settings", target: str | None) -> None:
     from anialign.flows.graph import stages_up_to
     from anialign.flows.preparation import planned
-    from anialign.tasks.workload import described
+    from anialign.tasks.runtime.workload import described
 
     reasons = planned(settings, stages_up_to(target))
     print("\n".join(f"{name}: {reason}" for name, reason in reasons.items()) or "Everything is up to date.")
-    if reasons.keys() & {"generate", "finetune@gapo", "evaluate"}:
+    if "evaluate" in reasons or any(name.startswith(("generate", "finetune")) for name in reasons):
         print(f"\n{described(settings)}")
 
 
@@ -120,10 +151,10 @@ def _pilot(settings: "Settings", count: int, on_workers: bool) -> None:
     import subprocess
 
     from anialign.flows.pending_settings import kept_if_finished
-    from anialign.processes import child_environment, stop_trees
-    from anialign.report.summary import pilot_summary
-    from anialign.tasks.delivery import delivering_for_stages
-    from anialign.tasks.devices import raise_for, stage_command
+    from anialign.reports.summary import pilot_summary
+    from anialign.tasks.runtime.delivery import delivering_for_stages
+    from anialign.tasks.runtime.devices import raise_for, stage_command
+    from anialign.workspace.processes import child_environment, stop_trees
 
     if on_workers:
         raise UserError("A pilot times the machine that it runs on. Run it on a GPU machine, or set compute.launcher.")

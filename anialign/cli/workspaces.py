@@ -11,11 +11,11 @@ from typer import Argument, Option
 
 from anialign import workspace
 from anialign.errors import RunError, UserError, shortage
-from anialign.progress import say
+from anialign.io.progress import say
 
 if TYPE_CHECKING:
-    from anialign.dataset.table import Table
-    from anialign.settings import Settings
+    from anialign.config.settings import Settings
+    from anialign.data.table import Table
 
 Assignments = Annotated[
     list[str] | None, Option("--set", metavar="KEY=VALUE", help="Change a setting in params.yaml. Repeatable.")
@@ -32,32 +32,6 @@ WORKSPACE_PARTS = (
 )
 
 
-def demo(
-    folder: Annotated[Path, Argument(metavar="[DIR]")] = Path("demo"),
-    file: SettingsFile = None,
-    assignments: Assignments = None,
-) -> None:
-    """Make a workspace with the drawn demo dataset, or continue in it, and run everything."""
-    from anialign.cli.running import run
-    from anialign.demo.dataset import DEMO_SETTINGS, holds_demo_data, write_demo_data
-    from anialign.flows.preparation import create_workspace
-    from anialign.locking import exclusive_run
-
-    continues = holds_demo_data(folder / workspace.DATA)
-    # Going on keeps what the user has set, except that these ratings are always simulated.
-    kept = continues and (folder / workspace.PARAMS).exists()
-    settings = settings_for(
-        folder, assignments, file, **{"ratings": DEMO_SETTINGS["ratings"]} if kept else DEMO_SETTINGS
-    )
-    _enter(folder)
-    with exclusive_run():
-        if not continues:
-            say("Drawing the demo's clips and simulating their ratings…")
-            write_demo_data(workspace.DATA)
-        create_workspace(settings)
-        run()
-
-
 def init(
     folder: Annotated[Path, Argument(metavar="DIR")],
     ratings: TableFile = None,
@@ -67,9 +41,9 @@ def init(
     assignments: Assignments = None,
 ) -> None:
     """Make a workspace, copying in your tables and their media. Either table may come later."""
-    from anialign.dataset.collection import FILES
+    from anialign.config.params import parse_assignments
+    from anialign.data.collection import FILES
     from anialign.flows.preparation import create_workspace
-    from anialign.params import parse_assignments
 
     settings, given = settings_for(folder, assignments, file), {"ratings": ratings, "votes": votes, "prompts": prompts}
     for kind, path in given.items():
@@ -90,11 +64,20 @@ def init(
     print(f"{Path.cwd()} is ready. Run `anialign run` in it.")
 
 
+def upgrade() -> None:
+    """Migrate a workspace and its registered models, made by an earlier release. Nothing in them is lost."""
+    from anialign.flows.upgrade import upgrade_everything
+
+    if "MLFLOW_TRACKING_URI" not in os.environ:
+        workspace.require_workspace()
+    upgrade_everything()
+
+
 def import_settings(settings: "Settings", assignments: list[str] | None, file: str | None = None) -> "Settings":
     """Return the settings to read a user's tables with, which know what came only from `params.yaml`."""
-    from anialign.dataset.inherited import for_import
-    from anialign.params import parse_assignments, read_changes
-    from anialign.settings import merge
+    from anialign.config.params import parse_assignments, read_changes
+    from anialign.config.settings import merge
+    from anialign.data.inherited import for_import
 
     changes = read_changes(file) if file else {}
     merge(changes, parse_assignments(assignments or []))
@@ -102,9 +85,9 @@ def import_settings(settings: "Settings", assignments: list[str] | None, file: s
 
 
 def checked_tables(given: dict[str, Path | None], settings: "Settings") -> dict[str, "Table"]:
-    """They stay readable from another working directory."""
-    from anialign.dataset.checks import checked_file
-    from anialign.dataset.table import refuse_problems
+    """Read and check the tables. Their media stay readable from another working directory."""
+    from anialign.data.checks import checked_file
+    from anialign.data.table import refuse_problems
 
     tables = {kind: checked_file(kind, path, settings) for kind, path in given.items() if path}
     refuse_problems(*tables.values())
@@ -114,10 +97,10 @@ def checked_tables(given: dict[str, Path | None], settings: "Settings") -> dict[
 
 
 def add_to_workspace(tables: dict[str, "Table"], settings: "Settings") -> None:
-    from anialign.dataset.importing import add_tables
+    from anialign.data.importing import add_tables
     from anialign.flows.data_version import record_data_version
-    from anialign.locking import exclusive_run
-    from anialign.tasks.last_dataset import recorded_splits
+    from anialign.tasks.runtime.last_dataset import recorded_splits
+    from anialign.workspace.locking import exclusive_run
 
     with _disk_full_as("Nothing was added."), exclusive_run():
         report = add_tables(tables, settings, recorded_splits(), commit=record_data_version)
@@ -127,9 +110,9 @@ def add_to_workspace(tables: dict[str, "Table"], settings: "Settings") -> None:
 def settings_for(
     folder: Path, assignments: list[str] | None, file: str | None = None, **defaults: object
 ) -> "Settings":
-    from anialign.models.generator.description import Description
-    from anialign.params import anchored, parse_assignments, read_changes, read_settings
-    from anialign.settings import Settings
+    from anialign.config.params import anchored, parse_assignments, read_changes, read_settings
+    from anialign.config.settings import Settings
+    from anialign.models.generators.spec import GeneratorSpec
 
     path = folder / workspace.PARAMS
     settings = (read_settings(path) if path.exists() else Settings()).changed(defaults)
@@ -139,7 +122,7 @@ def settings_for(
     settings = settings.changed(changes)
     if file or "generator" in changes:
         with chdir(folder if folder.is_dir() else "."):
-            Description(settings.generator)
+            GeneratorSpec(settings.generator)
     return settings
 
 
@@ -160,14 +143,14 @@ def _disk_full_as(outcome: str) -> Iterator[None]:
 @contextmanager
 def _new_workspace(folder: Path) -> Iterator[None]:
     """Enter and lock the folder. If the block fails, leave it as it was, so that the command can be repeated."""
-    from anialign.dataset.rollback import removed_on_failure, restored_on_failure
-    from anialign.locking import exclusive_run
+    from anialign.data.rollback import removed_on_failure, restored_on_failure
+    from anialign.workspace.locking import exclusive_run
 
     home = folder.resolve()
     missing = [path for path in (home, *home.parents) if not path.exists()]
     with removed_on_failure() as made:
         made += missing[-1:]
-        _enter(folder)
+        enter_folder(folder)
         before = set(home.iterdir())
         with exclusive_run(), restored_on_failure(workspace.PARAMS, workspace.DATA_VERSION, workspace.SPLIT_RECORD):
             try:
@@ -176,7 +159,7 @@ def _new_workspace(folder: Path) -> Iterator[None]:
                 made += [home / name for name in WORKSPACE_PARTS if home / name not in before]
 
 
-def _enter(folder: Path) -> None:
+def enter_folder(folder: Path) -> None:
     from anialign.flows.layout import refuse_foreign_project
 
     try:

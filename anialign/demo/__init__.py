@@ -1,1 +1,1 @@
-"""A small drawn world: its clips, its simulated ratings, its true quality and its generator."""
+"""The demo is a small drawn world, with clips, simulated ratings, a true quality and a generator."""

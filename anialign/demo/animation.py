@@ -1,4 +1,4 @@
-"""Animates a scene, with graded versions of the faults that video generators make."""
+"""This module animates a scene, with graded versions of the faults that video generators make."""
 
 import random
 from dataclasses import dataclass
@@ -32,7 +32,7 @@ class Faults:
 
 
 def animate(scene: Scene, faults: Faults) -> np.ndarray:
-    """Frames as uint8 [frame, height, width, 3]. The first is always the clean start image."""
+    """Return frames as uint8 [frame, height, width, 3]. The first is always the clean start image."""
     background = backdrop(scene)
     act = ACTIONS[faults.wrong_action or scene.action]
     frames = []
@@ -50,12 +50,12 @@ def animate(scene: Scene, faults: Faults) -> np.ndarray:
 
 
 def _fade(colour: Colour, amount: float) -> Colour:
-    red, green, blue = (round(own + amount * (murk - own)) for own, murk in zip(colour, MURK, strict=True))
+    red, green, blue = (round(level + amount * (murk - level)) for level, murk in zip(colour, MURK, strict=True))
     return red, green, blue
 
 
 def _melt(rgba: np.ndarray, amount: float) -> np.ndarray:
-    """Slides each row sideways along a wave, so that the figure buckles."""
+    """Return the figure with each row slid sideways along a wave, so that it buckles."""
     rows, columns = np.indices(rgba.shape[:2], dtype=np.float32)
     shifts = np.rint(4.5 * FINE * amount * np.sin(2 * np.pi * np.arange(len(rgba)) / (20 * FINE)))
     return cv2.remap(rgba, columns + shifts[:, None].astype(np.float32), rows, cv2.INTER_NEAREST)

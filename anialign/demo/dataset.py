@@ -1,4 +1,4 @@
-"""The demo's `data/`: drawn clips with simulated ratings, and prompts with start images. Always the same bytes."""
+"""The demo's `data/` has drawn clips with simulated ratings, and prompts with start images. Its bytes never vary."""
 
 import csv
 import itertools
@@ -16,9 +16,9 @@ from anialign.demo.drawing import start_image
 from anialign.demo.raters import BIASES, simulate_ratings
 from anialign.demo.scene import FPS, Scene
 from anialign.errors import UserError
-from anialign.files import write_text, written_whole
-from anialign.images import write_png
-from anialign.video import write_video
+from anialign.io.files import atomic_write, write_text
+from anialign.io.images import write_png
+from anialign.io.video import write_video
 
 DEMO_SETTINGS: dict[str, Any] = {
     "ratings": {"simulated": True},
@@ -32,7 +32,7 @@ NOTICE = "SIMULATED.md"
 
 
 def holds_demo_data(folder: Path) -> bool:
-    """False where the data has yet to be drawn. Refuses a folder that holds anything else."""
+    """Return whether a folder holds the demo's data, or False if it is empty. Raise if it holds anything else."""
     if (folder / NOTICE).is_file():
         return True
     if folder.is_dir() and any(folder.iterdir()):
@@ -43,23 +43,23 @@ def holds_demo_data(folder: Path) -> bool:
 def write_demo_data(
     folder: Path, rated_scenes: Mapping[str, int] = RATED_SCENES, prompts: Mapping[str, int] = PROMPTS
 ) -> None:
-    """The counts are per split."""
+    """Write the demo's `data/` folder. `rated_scenes` and `prompts` give the count for each split."""
     scenes = _distinct_scenes()
-    with written_whole(folder) as partial:
+    with atomic_write(folder) as partial:
         (partial / "images").mkdir(parents=True)
         rated = [(next(scenes), split) for split, count in rated_scenes.items() for _ in range(count)]
-        _write_csv(partial / "ratings.csv", [row for each in rated for row in _rated_clips(partial, *each)])
+        _write_csv(partial / "ratings.csv", [row for scene in rated for row in _rated_clips(partial, *scene)])
         rows = [_prompt(partial, next(scenes), split) for split, count in prompts.items() for _ in range(count)]
         _write_csv(partial / "prompts.csv", rows)
         write_text(partial / NOTICE, "anialign drew these clips, and simulated their ratings. No person rated them.\n")
 
 
 def _distinct_scenes() -> Iterator[int]:
-    """Numbers of scenes whose start images all differ."""
-    seen = set()
+    """Yield the numbers of scenes whose start images all differ."""
+    drawn = set()
     for number in itertools.count():
-        if (picture := replace(Scene.numbered(number), action="")) not in seen:
-            seen.add(picture)
+        if (picture := replace(Scene.numbered(number), action="")) not in drawn:
+            drawn.add(picture)
             yield number
 
 
@@ -81,7 +81,7 @@ def _rated_clips(folder: Path, number: int, split: str) -> Iterator[dict[str, ob
 
 
 def _blurred(frames: np.ndarray, grade: float) -> np.ndarray:
-    """Generated clips are softer than drawn ones, and a reward must have seen that to judge it."""
+    """Return blurred frames. Generated clips are softer than drawn ones, and a reward must be trained on that."""
     return np.stack([cv2.GaussianBlur(frame, (7, 7), 0.3 + grade) for frame in frames]) if grade else frames
 
 

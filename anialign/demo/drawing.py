@@ -1,4 +1,7 @@
-"""Draws one frame. Shapes are filled on a finer grid in integers, so every machine gives the same bytes."""
+"""These functions draw one frame.
+
+Shapes are filled on a finer grid in integers, so every machine gives the same bytes.
+"""
 
 import math
 from collections.abc import Sequence
@@ -18,7 +21,7 @@ Point = tuple[float, float]
 
 
 class Cel:
-    """A transparent sheet to paint outlined shapes on, in frame pixels."""
+    """A cel is a transparent sheet to paint outlined shapes on, in frame pixels."""
 
     def __init__(self) -> None:
         self.rgba = np.zeros((SIZE * FINE, SIZE * FINE, 4), np.uint8)
@@ -42,7 +45,7 @@ class Cel:
         cv2.line(self.rgba, a, b, (*colour, 255), 3 * FINE)
 
     def pixels(self) -> np.ndarray:
-        """RGBA at frame size, with the colours premultiplied by alpha."""
+        """Return the sheet as RGBA at frame size, with the colours premultiplied by alpha."""
         return cv2.resize(self.rgba, (SIZE, SIZE), interpolation=cv2.INTER_AREA)
 
 
@@ -116,7 +119,7 @@ def backdrop(scene: Scene) -> np.ndarray:
 
 
 def over(figure: np.ndarray, background: np.ndarray) -> np.ndarray:
-    """Lays premultiplied RGBA pixels over an RGB background."""
+    """Return premultiplied RGBA pixels laid over an RGB background."""
     behind = background.astype(np.uint16) * (255 - figure[..., 3:]) // 255
     return np.minimum(figure[..., :3] + behind, 255).astype(np.uint8)
 

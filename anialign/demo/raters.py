@@ -1,4 +1,4 @@
-"""Simulated raters. Each knows a clip's faults, and reports them with a bias of its own and some noise."""
+"""Each simulated rater knows a clip's faults, and reports them with a fixed bias and some noise."""
 
 import random
 
@@ -9,7 +9,7 @@ NOISE = 0.4
 
 
 def simulate_ratings(faults: Faults, blur: float, rater: str, rng: random.Random) -> dict[str, int]:
-    """Whole numbers from 1 to 5."""
+    """Return one simulated rater's rating of a clip in each dimension, as whole numbers from 1 to 5."""
     flaws = {
         "smoothness": 0.85 * faults.flicker + 0.25 * faults.melting,
         "motion": 0.95 * faults.weak_motion,

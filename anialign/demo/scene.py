@@ -1,4 +1,4 @@
-"""What a drawn clip shows: a character, a place and an action, all fixed by one number."""
+"""A scene is what a drawn clip shows: a character, a place and an action, all fixed by one number."""
 
 import math
 import random
@@ -34,7 +34,7 @@ HAIRCUTS = {"spiky": "boy", "bob": "girl", "tails": "girl"}
 
 @dataclass(frozen=True)
 class Pose:
-    """A body's departure from standing still, in pixels and radians."""
+    """A pose is a body's departure from standing still, in pixels and radians."""
 
     forward: float = 0
     lift: float = 0

@@ -1,7 +1,7 @@
-"""True quality of a clip of the drawn world, from its pixels alone. Nothing trains on it or selects by it.
+"""A drawn clip's true quality is measured from its pixels alone. Nothing trains on it or selects by it.
 
-Each frame is matched with clean drawings of its scene in every pose. The match says what the character did, and
-what is left over says how well it was drawn.
+Each frame is matched with clean drawings of its scene in every pose. The match says what the character did, and what is
+left over says how well it was drawn.
 """
 
 from dataclasses import dataclass
@@ -23,7 +23,7 @@ WORST_FLICKER = 40
 
 @dataclass(frozen=True)
 class _Drawings:
-    """A scene in every pose; the first axis runs over the poses."""
+    """This holds a scene in every pose; the first axis runs over the poses."""
 
     pixels: np.ndarray
     masks: np.ndarray
@@ -32,7 +32,7 @@ class _Drawings:
 
 
 def true_quality(frames: np.ndarray, prompt: str, image: Path) -> float:
-    """The mean of shape, colour, steadiness and action, 0-1. This is the demo's `evaluate.truth`."""
+    """Return the mean of shape, colour, steadiness and action, 0-1. This is the demo's `evaluate.truth`."""
     scene = Scene.numbered(int(image.stem.removeprefix("scene-")))
     if scene.prompt != prompt:
         raise ValueError(f"{image} shows {scene.prompt!r}, not {prompt!r}")
@@ -86,7 +86,7 @@ def _joints(scene: Scene, pose: Pose) -> np.ndarray:
 
 
 def _lines(frame: np.ndarray) -> np.ndarray:
-    """Dark strokes against their surroundings, which changes of light and fill colour mostly leave alone."""
+    """Return a map of the dark strokes in a frame, which changes of light and fill colour mostly leave alone."""
     value = frame.max(axis=-1).astype(np.float32)
     return cv2.GaussianBlur(value, (0, 0), 2) - cv2.GaussianBlur(value, (0, 0), 0.7)
 

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from anialign.models.comparison import FEWEST_PROMPTS, Interval, gain, ratio
-from anialign.models.evaluation.catalogue import MEASURES
+from anialign.models.evaluation.metrics.catalogue import Measure
+from anialign.models.evaluation.statistics import FEWEST_PROMPTS, Interval, gain, ratio
 
 # Preferring some clips to others must narrow a model somewhat.
 LEAST_DIVERSITY = 0.5
@@ -14,28 +14,30 @@ LOST = "it lost the blind study"
 CHAMPION_TOLERANCE = 0.01
 
 
-def harms(variant: Mapping[str, np.ndarray], baseline: Mapping[str, np.ndarray]) -> dict[str, str]:
-    """The measures that have fallen past their tolerance. The 5% chance of a false alarm is shared among them all."""
+def harms(
+    variant: Mapping[str, np.ndarray], baseline: Mapping[str, np.ndarray], measures: Mapping[str, Measure]
+) -> dict[str, str]:
+    """Return a reason for each measure that fell past its tolerance. They share a 5% chance of a false alarm."""
     checked = {
         name: measure
-        for name, measure in MEASURES.items()
+        for name, measure in measures.items()
         if measure.tolerance is not None and not np.isnan(variant[name] - baseline[name]).all()
     }
     # Each check looks at one end of a two-sided interval.
     confidence = 1 - 2 * 0.05 / (len(checked) + 1)
-    found = {}
+    fallen = {}
     for name, measure in checked.items():
         change = gain(variant[name], baseline[name], confidence)
         if change and _below(change, -(measure.tolerance or 0)):
-            found[name] = f"{measure.title} fell by {-change['mean']:.3f}, past its tolerance of {measure.tolerance:g}"
+            fallen[name] = f"{measure.title} fell by {-change['mean']:.3f}, past its tolerance of {measure.tolerance:g}"
     variety = ratio(variant["diversity"], baseline["diversity"], confidence)
     if variety and _below(variety, LEAST_DIVERSITY):
-        found["diversity"] = f"diversity across seeds fell to {variety['mean']:.0%} of the baseline's"
-    return found
+        fallen["diversity"] = f"diversity across seeds fell to {variety['mean']:.0%} of the baseline's"
+    return fallen
 
 
 def objections(results: Mapping[str, Any], min_motion_ratio: float, max_drift: float) -> list[str]:
-    """Why a variant must not become the champion. Empty when it may."""
+    """Return the reasons why a variant must not become the champion. There are none when it may."""
     reward, motion, drift = results["reward_gain"], results["motion_ratio"]["mean"], results.get("drift")
     reasons = []
     if reward["low"] is None:

@@ -1,36 +1,53 @@
 """Takes every measure of every variant's clips."""
 
-import pkgutil
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 
 import numpy as np
 
+from anialign import plugins
+from anialign.config.settings import EvaluateSettings
 from anialign.errors import BadMedia, UserError
-from anialign.models.evaluation.built_in import BuiltIn, diversity
-from anialign.models.evaluation.cases import Case, Take
-from anialign.models.evaluation.catalogue import MEASURES, VBENCH, VIDEOSCORE
-from anialign.models.evaluation.vbench import run_vbench
-from anialign.models.parallel import side_by_side
-from anialign.models.reward.model import RewardModel
-from anialign.progress import say, track
-from anialign.settings import EvaluateSettings
-from anialign.video import read_frames
+from anialign.io.progress import say, track
+from anialign.io.video import read_frames
+from anialign.models.devices import Device
+from anialign.models.evaluation.metrics.built_in import BuiltIn, diversity
+from anialign.models.evaluation.metrics.catalogue import MEASURES, VBENCH, VIDEOSCORE, Measure, measures_with
+from anialign.models.evaluation.metrics.vbench import run_vbench
+from anialign.models.rewards.base import Take
+from anialign.models.rewards.composite import CompositeReward
+from anialign.models.work_queue import ALONE, WorkQueue
 
 Place = tuple[str, int, int]
 """Variant, prompt and seed."""
 
 
+@dataclass(frozen=True)
+class Case:
+    """One prompt. Every variant lists its takes in the same order of seeds, with None for one that it lacks."""
+
+    prompt: str
+    image: Path | None
+    takes: Mapping[str, Sequence[Take | None]]
+    repeats: dict[str, Path] = field(default_factory=dict)
+    """A clip on one more seed, which serves only to measure diversity."""
+
+    def clips(self, variant: str) -> list[Path]:
+        return [take.clip for take in self.takes[variant] if take]
+
+
 @dataclass
 class Measured:
     values: dict[str, dict[str, np.ndarray]]
-    """By variant and measure, each [prompt, seed]. NaN where there is no value."""
+    """The values by variant and measure, each [prompt, seed], with NaN where there is none."""
+    measures: Mapping[str, Measure] = field(default_factory=lambda: MEASURES)
     networks: dict[str, str] = field(default_factory=dict)
     not_run: dict[str, str] = field(default_factory=dict)
     bad_clips: list[str] = field(default_factory=list)
 
-    def record(self, place: Place, found: Mapping[str, float | None], prefix: str = "") -> None:
-        for name, value in found.items():
+    def record(self, place: Place, scores: Mapping[str, float | None], prefix: str = "") -> None:
+        for name, value in scores.items():
             self.values[place[0]][prefix + name][place[1:]] = np.nan if value is None else value
 
 
@@ -38,43 +55,54 @@ def takes_of(cases: Sequence[Case]) -> dict[Place, Take]:
     return {
         (variant, number, seed): take
         for number, case in enumerate(cases)
-        for variant, own in case.takes.items()
-        for seed, take in enumerate(own)
+        for variant, takes in case.takes.items()
+        for seed, take in enumerate(takes)
         if take
     }
 
 
-def measure(cases: Sequence[Case], reward: RewardModel, settings: EvaluateSettings) -> Measured:
-    shape = len(cases), max(len(own) for case in cases for own in case.takes.values())
-    built_in = BuiltIn(settings.network)
-    measured = Measured({variant: {name: np.full(shape, np.nan) for name in MEASURES} for variant in cases[0].takes})
-    measured.networks |= built_in.networks
-    truth = pkgutil.resolve_name(settings.truth) if settings.truth else None
+def measure(
+    cases: Sequence[Case],
+    reward: CompositeReward,
+    settings: EvaluateSettings,
+    device: Device = None,
+    queue: WorkQueue = ALONE,
+) -> Measured:
+    shape = len(cases), max(len(takes) for case in cases for takes in case.takes.values())
+    built_in, measures = BuiltIn(settings.network, device), measures_with(plugin.name for plugin in reward.plugins)
+    empty = {variant: {name: np.full(shape, np.nan) for name in measures} for variant in cases[0].takes}
+    measured = Measured(empty, measures, built_in.networks | {plugin.name: plugin.title for plugin in reward.plugins})
+    truth = plugins.load(settings.truth, "evaluate.truth") if settings.truth else None
     takes = takes_of(cases)
 
     def measure_prompt(number: int) -> None:
         case = cases[number]
-        for variant, own in case.takes.items():
-            for seed, take in ((seed, take) for seed, take in enumerate(own) if take):
+        for variant, listed in case.takes.items():
+            sound = []
+            for seed, take in ((seed, take) for seed, take in enumerate(listed) if take):
                 try:
-                    found = reward.judge(take.clip, take.prompt, take.image).scores | built_in(take.clip, take.image)
+                    scores = reward([take])[0].scores | built_in(take.clip, take.image)
                 except BadMedia as error:
                     measured.bad_clips.append(str(error))
                     del takes[variant, number, seed]
                     continue
-                found["truth"] = truth(read_frames(take.clip), case.prompt, case.image) if truth else None
-                measured.record((variant, number, seed), found)
-            clips = [takes[place].clip for seed in range(len(own)) if (place := (variant, number, seed)) in takes]
-            if len(clips := clips + ([case.repeats[variant]] if variant in case.repeats else [])) > 1:
-                image = next(take.image for take in own if take)
-                measured.record((variant, number, 0), {"diversity": diversity(clips, image)})
+                scores["truth"] = truth(read_frames(take.clip), case.prompt, case.image) if truth else None
+                measured.record((variant, number, seed), scores)
+                sound.append(take)
+            clips = [take.clip for take in sound] + ([case.repeats[variant]] if variant in case.repeats else [])
+            if len(clips) > 1:
+                measured.record((variant, number, 0), {"diversity": diversity(clips, sound[0].image)})
 
-    side_by_side(measure_prompt, range(len(cases)), "measuring prompts")
-    if all(np.isnan(own["diversity"]).all() for own in measured.values.values()):
+    queue.map(measure_prompt, range(len(cases)), "measuring prompts")
+    if all(np.isnan(values["diversity"]).all() for values in measured.values.values()):
         measured.not_run["Diversity"] = "each prompt has one clip"
-    for name, run in ((VBENCH, _vbench), (VIDEOSCORE, _videoscore)):
+    judges = {
+        VBENCH: lambda: _vbench(measured, takes, settings),
+        VIDEOSCORE: lambda: _videoscore(measured, takes, settings, device, queue),
+    }
+    for name, run in judges.items():
         try:
-            if unset := run(measured, takes, settings):
+            if unset := run():
                 measured.not_run[name] = f"{unset} is not set"
         except UserError as error:
             measured.not_run[name] = str(error).rstrip(".")
@@ -85,22 +113,26 @@ def measure(cases: Sequence[Case], reward: RewardModel, settings: EvaluateSettin
 def _vbench(measured: Measured, takes: dict[Place, Take], settings: EvaluateSettings) -> str | None:
     if not settings.vbench:
         return "evaluate.vbench"
-    places = [[place for place in takes if place[0] == variant] for variant in measured.values]
+    by_variant = [[place for place in takes if place[0] == variant] for variant in measured.values]
     results = [
-        (own, run_vbench(settings.vbench, [takes[place] for place in own])) for own in track(places, VBENCH) if own
+        (places, run_vbench(settings.vbench, [takes[place] for place in places]))
+        for places in track(by_variant, VBENCH)
+        if places
     ]
-    for own, found in results:
-        for row, place in enumerate(own):
-            measured.record(place, {name: values[row] for name, values in found.items()}, "vbench_")
+    for places, scores in results:
+        for row, place in enumerate(places):
+            measured.record(place, {name: values[row] for name, values in scores.items()}, "vbench_")
     return None
 
 
-def _videoscore(measured: Measured, takes: dict[Place, Take], settings: EvaluateSettings) -> str | None:
+def _videoscore(
+    measured: Measured, takes: dict[Place, Take], settings: EvaluateSettings, device: Device, queue: WorkQueue
+) -> str | None:
     if not settings.videoscore.model:
         return "evaluate.videoscore.model"
-    from anialign.models.evaluation.videoscore import VideoScore
+    from anialign.models.evaluation.metrics.videoscore import VideoScore
 
-    scorer = VideoScore(settings.videoscore)
-    for place, take in track(takes.items(), VIDEOSCORE):
-        measured.record(place, scorer(take), "videoscore_")
+    scores = queue.map(VideoScore(settings.videoscore, device), list(takes.values()), VIDEOSCORE, threads=False)
+    for place, outputs in zip(takes, scores, strict=True):
+        measured.record(place, outputs, "videoscore_")
     return None

@@ -1,13 +1,14 @@
 """From measured clips to the content of `evaluation.json`."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
-from anialign.models.comparison import gain, per_prompt, ratio, win_rate
-from anialign.models.evaluation.catalogue import MEASURES
 from anialign.models.evaluation.gate import harms
 from anialign.models.evaluation.measuring import Measured
+from anialign.models.evaluation.metrics.catalogue import Measure
+from anialign.models.evaluation.statistics import gain, per_prompt, ratio, win_rate
 
 Values = dict[str, np.ndarray]
 
@@ -16,24 +17,26 @@ def results(measured: Measured, baseline: str, variants: list[str]) -> dict[str,
     values = measured.values
     means = {
         name: {
-            variant: float(found.mean())
+            variant: float(prompt_means.mean())
             for variant in (baseline, *variants)
-            if len(found := per_prompt(values[variant][name]))
+            if len(prompt_means := per_prompt(values[variant][name]))
         }
-        for name in MEASURES
+        for name in measured.measures
     }
     return {
         "baseline": baseline,
-        "variants": {variant: compared(values[variant], values[baseline]) for variant in variants},
+        "variants": {variant: compared(values[variant], values[baseline], measured.measures) for variant in variants},
         "measures": {
-            name: {"means": own, "network": measured.networks.get(name)} for name, own in means.items() if own
+            name: {"means": by_variant, "network": measured.networks.get(name)}
+            for name, by_variant in means.items()
+            if by_variant
         },
         "not_run": measured.not_run,
     }
 
 
-def compared(variant: Values, baseline: Values) -> dict[str, Any]:
-    gains = {name: gain(variant[name], baseline[name]) for name in MEASURES}
+def compared(variant: Values, baseline: Values, measures: Mapping[str, Measure]) -> dict[str, Any]:
+    gains = {name: gain(variant[name], baseline[name]) for name in measures}
     return {
         "prompts": len(per_prompt(variant["reward"] - baseline["reward"])),
         "reward_gain": gains["reward"],
@@ -42,5 +45,5 @@ def compared(variant: Values, baseline: Values) -> dict[str, Any]:
         "diversity_ratio": ratio(variant["diversity"], baseline["diversity"]),
         "truth_gain": gains["truth"],
         "gains": {name: interval for name, interval in gains.items() if interval},
-        "harms": harms(variant, baseline),
+        "harms": harms(variant, baseline, measures),
     }

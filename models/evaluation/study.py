@@ -5,15 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from anialign.files import file_digest
-from anialign.models.comparison import mean_interval
-from anialign.models.evaluation.cases import Case
-from anialign.models.evaluation.measuring import takes_of
+from anialign.io.files import file_digest
+from anialign.models.evaluation.measuring import Case, takes_of
+from anialign.models.evaluation.statistics import mean_interval
 from anialign.reliability import krippendorff_alpha
 
 
 def study_results(cases: Sequence[Case], votes: Sequence[Mapping[str, Any]], variant: str) -> dict[str, Any]:
-    """The variant against each other one that it has met.
+    """Return the tally of votes on the variant against each other one that it was shown with.
 
     A vote names its two clips by content, so votes on an earlier model's clips say nothing of this one.
     """
@@ -29,7 +28,7 @@ def study_results(cases: Sequence[Case], votes: Sequence[Mapping[str, Any]], var
                 met.setdefault(other, []).append(
                     {**vote, "outcome": sign * vote["outcome"], "prompt": prompt, "seed": seed}
                 )
-    return {other: _tally(own) for other, own in met.items()}
+    return {other: _tally(cast) for other, cast in met.items()}
 
 
 def _tally(votes: list[dict[str, Any]]) -> dict[str, Any]:
@@ -43,6 +42,8 @@ def _tally(votes: list[dict[str, Any]]) -> dict[str, Any]:
         "raters": len({vote["rater"] for vote in votes}),
         "simulated": bool(votes[0]["simulated"]),
         **{name: float((outcomes == value).mean()) for name, value in (("win", 1), ("tie", 0), ("loss", -1))},
-        "score": mean_interval(np.array([(outcomes[prompts == each].mean() + 1) / 2 for each in set(prompts)]), 0, 1),
+        "score": mean_interval(
+            np.array([(outcomes[prompts == prompt].mean() + 1) / 2 for prompt in set(prompts)]), 0, 1
+        ),
         "agreement": krippendorff_alpha(pairs, outcomes, nominal=True),
     }

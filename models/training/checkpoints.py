@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from anialign.files import written_whole
-from anialign.models.training.step import Metrics
-from anialign.progress import say
+from anialign.io.files import atomic_write
+from anialign.io.progress import say
+from anialign.models.training.trainer import Metrics
 
 CHECKED = ".pt"
 """The suffix of a state whose drift has been measured. Training falls back on it if it diverges."""
@@ -31,7 +31,7 @@ class TrainingState(NamedTuple):
 def save_state(state: TrainingState, folder: Path, suffix: str) -> None:
     """Write the state, and then delete the files that it supersedes."""
     path = folder / f"checkpoint-{state.step:06}{suffix}"
-    with written_whole(path) as partial, partial.open("wb") as file:
+    with atomic_write(path) as partial, partial.open("wb") as file:
         torch.save(tuple(state), file)
     # The checkpoint of step 0 may stand in for a damaged one, beside a paused state that is further.
     paused = _files(folder, PAUSED) if state.step else []

@@ -1,4 +1,4 @@
-"""Training from first step to last: data order, checkpoints, the watch on drift, and the choice of a checkpoint."""
+"""Training from first step to last: checkpoints, the watch on drift, and the choice of a checkpoint."""
 
 import math
 import time
@@ -7,19 +7,18 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from threading import RLock
 
-import numpy as np
 from torch import Tensor
 
+from anialign.config.settings import FinetuneSettings
 from anialign.errors import RunError
+from anialign.io.progress import track
+from anialign.models.algorithms.base import Clip, Example
 from anialign.models.training.checkpoints import CHECKED, PAUSED, TrainingState, furthest_state, save_state
-from anialign.models.training.clips import Clip, Pair
-from anialign.models.training.step import Metrics, Trainer
-from anialign.progress import track
-from anialign.settings import FinetuneSettings
+from anialign.models.training.trainer import Metrics, Trainer
 
 # A kill gives no time to save, and 25 steps of a large model take two hours.
 SECONDS_BETWEEN_SAVES = 120
-# Of the reference's motion on the validation prompts. A checkpoint below it loses to any above.
+# A share of the reference's motion on the validation prompts. A checkpoint below it loses to any above.
 KEPT_MOTION = 0.95
 
 
@@ -35,13 +34,14 @@ class Outcome:
 @dataclass
 class Training:
     trainer: Trainer
-    pairs: Sequence[Pair]
+    batches: Callable[[int], Sequence[Example]]
+    """A function that returns the examples of a step."""
     held_out: Sequence[Clip]
     checkpoints: Path
     settings: FinetuneSettings
     log: Callable[[Metrics], None] = lambda _: None
     validate: Callable[[int], Metrics] | None = None
-    """Gives `validation_gain`, its standard error as `validation_error`, and `validation_motion`."""
+    """A function that returns `validation_gain`, its standard error `validation_error`, and `validation_motion`."""
     must_improve: bool = False
     """Whether the weights of step 0 stay unless a checkpoint is clearly better."""
     history: list[Metrics] = field(default_factory=list)
@@ -100,7 +100,7 @@ class Training:
         if unreviewed and (fault := self._review(base_error)):
             return fault
         for step in track(range(done + 1, last + 1), "training steps", done):
-            metrics = {"step": step, **trainer.backward(self._pairs_for(step), step)}
+            metrics = {"step": step, **trainer.backward(self.batches(step), step)}
             with self._lock:
                 self._consistent = False
                 trainer.update(step)
@@ -133,7 +133,7 @@ class Training:
             with self._lock:
                 self.history[-1] = metrics
                 self._save(CHECKED)
-            self.trainer.team.state.wait_for_everyone()
+            self.trainer.distributed.state.wait_for_everyone()
         return fault
 
     def _fall_back(self, fault: str) -> None:
@@ -157,14 +157,6 @@ class Training:
             self.best = step, self._vectors()
         return figures
 
-    def _pairs_for(self, step: int) -> list[Pair]:
-        """Goes through all pairs in a fresh order each epoch."""
-        count, size = len(self.pairs), self.trainer.tuning.pairs_per_step
-        return [
-            self.pairs[np.random.default_rng([self.trainer.seed, epoch]).permutation(count)[place]]
-            for epoch, place in (divmod(position, count) for position in range((step - 1) * size, step * size))
-        ]
-
     def _vectors(self) -> list[Tensor]:
         return [vector.detach().to("cpu", copy=True) for vector in self.trainer.adapter.vectors]
 
@@ -174,15 +166,15 @@ class Training:
         self.trainer.adapter.apply()
 
     def _save(self, suffix: str) -> None:
-        if self.trainer.team.leads:
+        if self.trainer.distributed.is_main:
             state = TrainingState(self._vectors(), self.trainer.optimiser.state_dict(), self.history, self.best)
             save_state(state, self.checkpoints, suffix)
         self._saved_step, self._saved_at = len(self.history), time.monotonic()
 
     def _furthest(self, suffix: str) -> TrainingState | None:
         state = furthest_state(self.checkpoints, suffix)
-        # Or the leader could write or delete a file before a slower member had looked for it.
-        self.trainer.team.state.wait_for_everyone()
+        # Or the main process could write or delete a file before a slower one had looked for it.
+        self.trainer.distributed.state.wait_for_everyone()
         return state
 
     def _restore(self, state: TrainingState) -> None:

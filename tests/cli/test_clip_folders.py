@@ -11,11 +11,11 @@ from made_clips import encode, numbered, numbers
 from PIL import Image
 
 from anialign.cli.clips import compare, score, validate
-from anialign.dataset.listing import list_clips
-from anialign.dataset.pool import clips_table
+from anialign.config.settings import Settings
+from anialign.data.listing import list_clips
+from anialign.data.pool import clips_table
 from anialign.errors import BadMedia, UserError
-from anialign.settings import Settings
-from anialign.video import Video, read_frames
+from anialign.io.video import Video, read_frames
 
 SMALL = ["reward.backbones=small"]
 RELEASED_SCORES = (
@@ -44,7 +44,7 @@ def test_frames_play_in_the_order_of_their_numbers_at_the_stated_rate():
 
 
 @pytest.mark.parametrize(
-    ("spoil", "cause"),
+    ("damage", "cause"),
     [
         (lambda folder: (folder / "3.png").unlink(), "2.png is followed by 4.png"),
         (lambda folder: Image.new("RGB", (9, 9)).save(folder / "3.png"), "3.png: it is 9×9, but 1.png is 128×64"),
@@ -53,8 +53,8 @@ def test_frames_play_in_the_order_of_their_numbers_at_the_stated_rate():
         (lambda folder: [shutil.copy(folder / "1.png", folder / f"b{n}.png") for n in (1, 2)], "two runs of frames"),
     ],
 )
-def test_frames_that_make_no_clip_are_refused_with_the_cause(spoil, cause):
-    spoil(folder := frame_folder("take", numbered(5), "{}.png"))
+def test_frames_that_make_no_clip_are_refused_with_the_cause(damage, cause):
+    damage(folder := frame_folder("take", numbered(5), "{}.png"))
     with pytest.raises(BadMedia, match=cause):
         read_frames(folder)
 
@@ -72,7 +72,7 @@ def test_a_folder_stands_for_every_form_of_clip_and_names_what_it_leaves_out(dra
         first.save(f"out/{name}", save_all=True, append_images=rest, duration=125)
     Path("out/a.exr").touch()
 
-    found = {each.name.removeprefix("out/") for each in list_clips([Path("out")], "", None)}
+    found = {listed.name.removeprefix("out/") for listed in list_clips([Path("out")], "", None)}
     animated = {"ComfyUI_00001_.png", "ComfyUI_00002_.png", "ComfyUI_00003_.webp"}
     assert found == {"frames", "takes/take_00001.mp4", "a.MTS", "a.wmv", *animated}
     said = capsys.readouterr().err

@@ -2,7 +2,7 @@ import json
 
 import pandas as pd
 
-from anialign.dimensions import DIMENSIONS
+from anialign.config.dimensions import DIMENSIONS
 
 
 def test_validate_summarises_real_ratings(real_data, shell):

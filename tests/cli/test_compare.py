@@ -1,4 +1,5 @@
 import pandas as pd
+import pytest
 
 
 def test_folders_are_matched_by_file_name_and_users_text_stays_text(drawn, shell, load, browser, tmp_path):
@@ -28,6 +29,7 @@ def test_folders_are_matched_by_file_name_and_users_text_stays_text(drawn, shell
     assert "<new>/clips" in page.locator("h1").inner_text()
 
 
+@pytest.mark.slow
 def test_real_generators_are_ranked_from_a_table(real_data, shell, load, tmp_path):
     table = pd.read_csv(real_data / "animationbench/clips.csv").query("group == 'rope-gan'").head(3)
     for column in ("clip", "image"):

@@ -5,12 +5,12 @@ import numpy as np
 import pytest
 from ruamel.yaml import YAML
 
+from anialign.config.params import read_settings
+from anialign.config.settings import Settings
 from anialign.demo.animation import Faults, animate
 from anialign.demo.dataset import DEMO_SETTINGS, write_demo_data
 from anialign.demo.scene import Scene
 from anialign.demo.truth import quality_parts
-from anialign.params import read_settings
-from anialign.settings import Settings
 
 CHECKOUT = Path(__file__).parents[2]
 
@@ -43,9 +43,10 @@ def test_the_checkout_holds_the_demos_data_hash_and_settings(tmp_path, shell):
     assert read_settings(CHECKOUT / "params.yaml").evaluate == Settings().changed(DEMO_SETTINGS).evaluate
 
 
+@pytest.mark.slow
 def test_the_training_command_gives_a_pipeline_built_like_the_shipped_one(tmp_path, load):
     from anialign.demo.pretrain.__main__ import main
-    from anialign.models.generator.presets import CEL_TINY
+    from anialign.models.generators.cogvideox import CEL_TINY
 
     main(tmp_path / "out", tmp_path / "checkpoints", vae_steps=2, steps=2, clips=4)
     assert load(tmp_path / "out/transformer/config.json") == load(CEL_TINY / "transformer/config.json")

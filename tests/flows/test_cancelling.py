@@ -11,7 +11,7 @@ import torch
 from mlflow import MlflowClient
 from servers import Servers, ask, cancel_in_the_ui, final_state, services, stages_running_in, started, submit, wait_for
 
-from anialign.params import read_settings, write_settings
+from anialign.config.params import read_settings, write_settings
 
 pytestmark = pytest.mark.slow
 ADAPTER = "artifacts/adapters/gapo/pytorch_lora_weights.safetensors"

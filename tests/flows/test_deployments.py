@@ -63,7 +63,9 @@ def test_a_quick_run_from_an_open_page_applies_only_what_was_changed_or_emptied(
     form_field(page, "Beta").get_by_role("spinbutton").fill("")
     form_field(page, "Rank").get_by_role("tab", name="int").click()
     form_field(page, "Rank").get_by_role("spinbutton").fill("3")
-    page.locator(".cm-content").first.fill('{"MQ": "motion"}')
+    page.locator(".cm-content").first.click()
+    page.keyboard.press("Control+a")
+    page.keyboard.insert_text('{"MQ": "motion"}')
     workspace.edit("negative_prompt: blur", "negative_prompt: noise\nseed: 9")
     wait_for(lambda: shown(prefect)["seed"] == 9, 60, 0.2)
     with page.expect_response(re.compile("create_flow_run")) as created:

@@ -11,7 +11,7 @@ import pytest
 from mlflow import MlflowClient
 from servers import flow_states, kill_tree, stages_running_in, started, survivors, wait_for
 
-from anialign.params import read_settings, write_settings
+from anialign.config.params import read_settings, write_settings
 from anialign.workspace import PACKAGE, command_environment, stage_pools
 
 DRIVERS = {"prefect": ["anialign", "run"], "dvc": ["dvc", "repro"]}
@@ -53,6 +53,7 @@ def test_a_kill_in_every_stage_changes_no_result(finished, shell, tmp_path, driv
 
 def test_ctrl_c_and_a_kill_leave_no_process_and_no_run_that_blocks_the_next(finished, copied, shell):
     shutil.rmtree(copied / "artifacts/adapters/gapo")
+    shutil.rmtree(copied / "samples/adapters")
     shutil.rmtree(copied / ".dvc/cache/runs")
     (copied / "dvc.lock").write_text((copied / "dvc.lock").read_text().replace("finetune@gapo:", "forgotten:"))
     client = MlflowClient(f"sqlite:///{copied}/mlflow.db")

@@ -1,12 +1,6 @@
-import shutil
 from pathlib import Path
 
 import pytest
-from ruamel.yaml import YAML
-
-from anialign.workspace import PACKAGE
-
-OWN_STAGE = "  # Ours.\n  publish:\n    cmd: echo done\n    deps: [reports/report.html]\n"
 
 
 @pytest.mark.parametrize(
@@ -39,13 +33,3 @@ def test_files_of_the_users_beside_ours_outlast_a_run(drawn, tmp_path, shell):
     # Our own outputs are no obstacle, even where the graph has been deleted.
     (tmp_path / "dvc.yaml").unlink()
     shell("anialign", "init", ".", cwd=tmp_path)
-
-
-def test_the_graph_of_release_0_1_is_upgraded_and_keeps_the_users_own_stage(tmp_path, shell):
-    graph = Path(shutil.copy(Path(__file__).parents[1] / "stored/workspace-1/dvc.yaml", tmp_path))
-    graph.write_text(graph.read_text() + OWN_STAGE)
-    shell("anialign", "init", ".", cwd=tmp_path)
-    assert OWN_STAGE in graph.read_text()
-    stages = YAML(typ="safe").load(graph)["stages"]
-    del stages["publish"]
-    assert stages == YAML(typ="safe").load(PACKAGE / "pipeline.yaml")["stages"]

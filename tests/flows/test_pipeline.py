@@ -8,12 +8,12 @@ from filelock import FileLock
 from mlflow import MlflowClient
 from ruamel.yaml import YAML
 
-from anialign.dimensions import DIMENSIONS
-from anialign.params import read_settings, write_settings
-from anialign.video import read_frames
+from anialign.config.dimensions import DIMENSIONS
+from anialign.config.params import read_settings, write_settings
+from anialign.io.video import read_frames
 from anialign.workspace import PACKAGE
 
-AFTER_BETA = ["finetune@gapo", "finetune@dpo", "finetune@sft", "champion", "evaluate", "register"]
+AFTER_BETA = ["finetune@gapo", "finetune@dpo", "finetune@sft", "finetune@plugin", "champion", "evaluate", "register"]
 
 
 def ran(done):
@@ -60,8 +60,23 @@ def test_changing_beta_reruns_fine_tuning_and_what_follows_and_nothing_before(fi
     assert "Everything is up to date" in shell("anialign", "run", cwd=finished).stderr
 
 
+def test_other_code_in_a_stage_and_another_algorithm_repeat_no_training(copied, shell, load):
+    lock, trained = copied / "dvc.lock", set((copied / "samples/adapters").iterdir())
+    lock.write_text(re.sub(r"(?m)^( +finetune): \w{24}$", r"\1: earlier", lock.read_text()))
+    shutil.rmtree(copied / ".dvc/cache/runs")
+    # Only a store that is complete can give the adapters back.
+    shutil.rmtree(copied / "samples/adapters")
+    write_settings(
+        copied / "params.yaml", read_settings(copied / "params.yaml").changed({"finetune": {"algorithm": "dpo"}})
+    )
+    said = shell("dvc", "repro", "evaluate", cwd=copied).stderr
+    assert (said.count("has been trained before"), set((copied / "samples/adapters").iterdir()) <= trained) == (2, True)
+    evaluation = load(copied / "reports/evaluation.json")
+    assert (evaluation["algorithm"], list(evaluation["variants"])) == ("dpo", ["sft", "dpo"])
+
+
 def test_dvc_repro_notices_a_replaced_lora_and_a_replaced_model_folder(copied, shell, tmp_path):
-    model = shutil.copytree(PACKAGE / "models/generator/cel-tiny", tmp_path / "model")
+    model = shutil.copytree(PACKAGE / "models/generators/cogvideox/cel-tiny", tmp_path / "model")
     first, second = copied.glob("artifacts/adapters/[ds]*/pytorch_lora_weights.safetensors")
     lora = shutil.copy(first, tmp_path / "style.safetensors")
     changes = {"generator": {"model": str(model), "loras": [{"file": str(lora)}]}}
@@ -98,7 +113,7 @@ def test_a_versions_run_has_its_settings_data_hash_and_commit(finished):
     assert len(client.get_metric_history(training.info.run_id, "loss")) == 4
 
 
-def test_both_champions_of_a_moved_workspace_give_what_it_does(finished, copied, shell, load, tmp_path):
+def test_both_champions_of_a_moved_workspace_give_what_it_does(original, copied, shell, load, tmp_path):
     # Two prompts cannot earn a promotion, so this copy is told that they did.
     copy, versions = copied, len(registry(copied).search_model_versions())
     report = copy / "reports/evaluation.json"
@@ -113,7 +128,7 @@ def test_both_champions_of_a_moved_workspace_give_what_it_does(finished, copied,
     rows = [{**files, "prompt": group["prompt"], "seed": candidate["seed"], "out": str(tmp_path / "made.mp4")}]
     # Nothing may be read from where the models were first written.
     program = (
-        f"import sys; old = {str(finished)!r}\n"
+        f"import sys; old = {str(original)!r}\n"
         "sys.addaudithook(lambda event, given: event == 'open' and old in str(given[0]) and sys.exit(9))\n"
         f"import mlflow; mlflow.set_tracking_uri('sqlite:///{copy}/mlflow.db'); load = mlflow.pyfunc.load_model\n"
         f"load('models:/anime-generator@champion').predict({rows!r})\n"
@@ -130,8 +145,7 @@ def test_both_champions_of_a_moved_workspace_give_what_it_does(finished, copied,
 
 def test_a_version_is_promoted_by_hand_exported_and_its_workspace_restored(finished, shell, load, tmp_path):
     assert (
-        "--adapter artifacts/adapters/gapo"
-        in shell("anialign", "export", tmp_path / "out", cwd=finished, status=2).stderr
+        "--adapter artifacts/adapters/" in shell("anialign", "export", tmp_path / "out", cwd=finished, status=2).stderr
     )
     number = load(finished / "reports/registry.json")["anime-generator"]["version"]
     assert "by_hand: approved" in shell("anialign", "promote", number, cwd=finished).stdout
@@ -177,6 +191,7 @@ def test_with_no_ratings_and_no_pairs_every_stage_says_why_and_nothing_is_promot
     assert load(tmp_path / "ws/reports/registry.json") == {"anime-reward": {"version": 1, "champion": False}}
 
 
+@pytest.mark.slow
 def test_real_ratings_and_real_images_go_through_every_stage(real_data, shell, load, tmp_path):
     tables = "--ratings", real_data / "fetv/ratings.csv", "--prompts", real_data / "animationbench/clips.csv"
     shell(

@@ -5,8 +5,8 @@ from mlflow import MlflowClient
 from playwright.sync_api import expect
 from servers import ask, final_state, form_field, services
 
-from anialign.dimensions import DIMENSIONS
-from anialign.params import read_settings
+from anialign.config.dimensions import DIMENSIONS
+from anialign.config.params import read_settings
 
 PARTS = [
     "validate",

@@ -11,7 +11,7 @@ import pytest
 from mlflow import MlflowClient
 from servers import Servers, kill_tree, stages_running_in, wait_for
 
-from anialign.params import read_settings, write_settings
+from anialign.config.params import read_settings, write_settings
 
 pytestmark = pytest.mark.slow
 
@@ -107,7 +107,7 @@ def test_two_workers_that_share_only_servers_give_the_local_pairs_though_one_is_
     workers = [
         servers.start(home.name, "anialign", "worker", home, ANIALIGN_CACHE=str(home / "cache")) for home in homes
     ]
-    run = servers.start("run", "anialign", "run", "--on-workers", cwd=parent, ANIALIGN_WORKER_SILENCE="40")
+    run = servers.start("run", "anialign", "run", "--on-workers", cwd=parent, ANIALIGN_WORKER_SILENCE="60")
 
     def sampling():
         assert run.poll() is None
@@ -188,6 +188,7 @@ def test_stages_run_under_slurm(copied, servers, shell, load, free_port, launche
     before = load(path := copied / "artifacts" / output[stage[0]])
     path.unlink()
     shutil.rmtree(copied / "samples/clips")
+    shutil.rmtree(copied / "samples/adapters")
     write_settings(
         copied / "params.yaml", read_settings(copied / "params.yaml").changed({"compute": {"launcher": launcher}})
     )

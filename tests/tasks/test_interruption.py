@@ -7,7 +7,7 @@ from servers import started
 # The key derivation stands for a backward pass: one native call of hours, in which Python runs no signal handler.
 PROGRAM = """
 import hashlib, pathlib, sys
-from anialign.tasks.interruption import saved_on_signal
+from anialign.tasks.runtime.interruption import saved_on_signal
 
 with saved_on_signal(lambda: pathlib.Path("saved").touch() or "It is saved."):
     print("begun", file=sys.stderr, flush=True)

@@ -1,17 +1,19 @@
 """Stages over several processes, and through a launcher."""
 
+import json
+import shutil
 import signal
 import subprocess
 import time
 
+import psutil
 import pytest
 import torch
-from hypothesis import given, strategies
 from mlflow import MlflowClient
 from safetensors.torch import load_file
+from servers import claimants, started, wait_for
 
-from anialign.params import read_settings, write_settings
-from anialign.shares import Share
+from anialign.config.params import read_settings, write_settings
 from anialign.workspace import command_environment
 
 ADAPTER = "artifacts/adapters/gapo/pytorch_lora_weights.safetensors"
@@ -21,16 +23,11 @@ def change(folder, **changes):
     write_settings(folder / "params.yaml", read_settings(folder / "params.yaml").changed(changes))
 
 
-@given(strategies.integers(0, 50), strategies.lists(strategies.integers(1, 5), min_size=1, max_size=4))
-def test_shares_cover_the_work_once_however_many_devices_each_machine_has(count, devices):
-    parts = [Share(m, len(devices)).part(Share(d, own)) for m, own in enumerate(devices) for d in range(own)]
-    assert [item for part in parts for item in part.of(range(count))] == list(range(count))
-
-
 @pytest.mark.parametrize("parallelism", ["ddp", "fsdp"])
 def test_two_processes_train_the_weights_that_one_does(copied, shell, parallelism):
     alone = load_file(copied / ADAPTER)
     (copied / ADAPTER).unlink()
+    shutil.rmtree(copied / "samples/adapters")
     change(copied, compute={"processes": 2, "parallelism": parallelism})
     client = MlflowClient(f"sqlite:///{copied}/mlflow.db")
     earlier = client.search_runs(["1"], "run_name = 'finetune@gapo'")
@@ -45,14 +42,21 @@ def test_two_processes_train_the_weights_that_one_does(copied, shell, parallelis
     assert (len(runs) - len(earlier), len(client.get_metric_history(runs[0].info.run_id, "loss"))) == (1, 4)
 
 
-def test_a_candidate_is_the_same_whichever_shard_made_it(copied, shell):
-    clips = {path: path.read_bytes() for path in (copied / "artifacts/candidates/clips").iterdir()}
-    for path in (copied / "samples/clips").iterdir():
-        path.unlink()
-    change(copied, compute={"processes": 3, "launcher": ["env", "LAUNCHER=stand-in"]})
-    shell("anialign", "stage", "generate", cwd=copied)
-    assert len(clips) > 8
-    assert {path: path.read_bytes() for path in clips} == clips
+def test_two_processes_share_new_prompts_and_one_takes_up_the_work_of_a_killed_one(copied, load):
+    clips = {path.name: path.read_bytes() for path in (copied / "artifacts/candidates/clips").glob("*.mp4")}
+    shutil.rmtree(copied / "samples/clips")
+    # A run of new prompts, after those that there were.
+    prompts = load(path := copied / "artifacts/dataset/prompts/train.json")
+    path.write_text(json.dumps(prompts + [prompts[0] | {"prompt": f"take {number}"} for number in range(12)]))
+    change(copied, compute={"processes": 2, "launcher": ["env", "LAUNCHER=stand-in"]})
+    with started(["anialign", "stage", "generate"], copied) as stage:
+        # Each holds a claim on a batch of candidates.
+        wait_for(lambda: len(list(copied.glob("samples/clips/*.mp4"))) > 1 and len(claimants(copied)) == 2, 120)
+        psutil.Process(claimants(copied).pop()).kill()
+        said = stage.stderr.read()
+    assert (stage.returncode, "A process was lost" in said, "Traceback" in said) == (0, True, False)
+    made = {path.name: path.read_bytes() for path in (copied / "artifacts/candidates/clips").glob("*.mp4")}
+    assert (len(clips), len(made), clips.items() <= made.items()) == (17, 17 + 4 * 12, True)
 
 
 def test_sigterm_checkpoints_and_an_unreachable_mlflow_loses_no_metric(copied, shell, free_port):

@@ -7,15 +7,16 @@ import torch
 from diffusers import CogVideoXTransformer3DModel
 
 from anialign import workspace
-from anialign.files import read_json, write_json
+from anialign.config.params import read_settings
 from anialign.flows.preparation import prepare_run
-from anialign.models.generator.description import Description
-from anialign.models.generator.presets import Shortcuts
-from anialign.params import read_settings
+from anialign.io.files import read_json, write_json
+from anialign.io.video import read_frames
+from anialign.models.generators.base import Shortcuts
+from anialign.models.generators.spec import GeneratorSpec
+from anialign.models.sampling import calibration
 from anialign.tasks import calibrate, generate, mine, score
-from anialign.tasks.pulled import keep_pulled_samples
-from anialign.tasks.sampling import CHOSEN, chosen_shortcuts
-from anialign.video import read_frames
+from anialign.tasks.runtime.inputs import CHOSEN_SHORTCUTS, read_shortcuts
+from anialign.tasks.runtime.outputs import restore_store
 
 
 @pytest.fixture
@@ -49,16 +50,17 @@ def retrain_the_reward():
 
 
 def test_previews_finish_two_of_each_group_as_they_would_have_been_and_never_again(passes):
-    in_full = {each["seed"]: read_frames(workspace.SAMPLES / each["clip"]) for own in candidates() for each in own}
-    for path in (workspace.SAMPLES / each["clip"] for own in candidates() for each in own):
+    clips = {sample["seed"]: workspace.SAMPLES / sample["clip"] for group in candidates() for sample in group}
+    in_full = {seed: read_frames(clip) for seed, clip in clips.items()}
+    for path in clips.values():
         path.unlink()
     settings = run([calibrate, generate, score, mine], generate={"preview": 1})
     groups = candidates()
     assert {len(group) for group in groups} == {2}
     # Four steps, all guided.
     assert len(passes) == 16 * 2 + len(groups) * 2 * 6
-    for each in (each for group in groups for each in group):
-        assert abs(read_frames(workspace.SAMPLES / each["clip"]).astype(int) - in_full[each["seed"]]).mean() < 0.5
+    for sample in (sample for group in groups for sample in group):
+        assert abs(read_frames(workspace.SAMPLES / sample["clip"]).astype(int) - in_full[sample["seed"]]).mean() < 0.5
     assert read_json(workspace.PAIRS)["pairs"]
 
     # As on another machine, after `dvc pull`.
@@ -71,29 +73,29 @@ def test_previews_finish_two_of_each_group_as_they_would_have_been_and_never_aga
 
 
 def test_a_verdict_is_reached_once_and_outlasts_new_ratings_fewer_prompts_and_a_pull(passes, monkeypatch):
-    monkeypatch.setattr(calibrate, "GROUPS", 2)
-    monkeypatch.setattr(calibrate, "FEWEST_PROMPTS", 4)
+    monkeypatch.setattr(calibration, "GROUPS", 2)
+    monkeypatch.setattr(calibration, "FEWEST_PROMPTS", 4)
     longer = {"generator": {"steps": 6}}
     settings = run([calibrate], **longer)
-    assert 0 < len(passes) <= calibrate.most_cost(settings, Description(settings.generator), 4)
+    assert 0 < len(passes) <= calibration.most_cost(settings, GeneratorSpec(settings.generator), 4)
     [record] = workspace.SHORTCUTS.glob("calibrations/*")
     evidence = set(read_json(record)["evidence"])
     assert {"candidates_of_12_passes", "candidates_of_6_passes", "gap_kept_by_preview"} <= evidence
 
     # A colleague's verdict arrives, and the next stage to run keeps it.
     write_json(record, read_json(record) | {"shortcuts": {"steps": 5}})
-    keep_pulled_samples()
+    restore_store()
     passes.clear()
     retrain_the_reward()
-    monkeypatch.setattr(calibrate, "FEWEST_PROMPTS", 5)
+    monkeypatch.setattr(calibration, "FEWEST_PROMPTS", 5)
     run([calibrate], seed=1, generate={"candidates": 3}, **longer)
-    assert (chosen_shortcuts(), passes) == (Shortcuts(steps=5), [])
+    assert (read_shortcuts(), passes) == (Shortcuts(steps=5), [])
 
 
 def test_groups_that_were_sampled_in_full_still_serve_once_there_are_shortcuts(passes):
     before = candidates()
     (workspace.SAMPLES / before[0][0]["clip"]).unlink()
-    write_json(CHOSEN, {"steps": 2, "guided_share": 0.5})
+    write_json(CHOSEN_SHORTCUTS, {"steps": 2, "guided_share": 0.5})
     run([generate])
     assert (candidates()[1:], len(passes)) == (before[1:], 4 * 3)
 

@@ -56,6 +56,6 @@ def train_autoencoder(steps: int, checkpoint: Path) -> AutoencoderKLCogVideoX:
 
 
 def _crop(clip: Tensor, rng: random.Random) -> Tensor:
-    """Favours the middle, where the character is."""
+    """Return a random crop that favours the middle, where the character is."""
     top, left = (round(rng.triangular(0, SIZE - CROP)) for _ in range(2))
     return clip[..., top : top + CROP, left : left + CROP]

@@ -13,7 +13,7 @@ FIRST_SCENE = 1_000_000
 
 
 def training_clip(index: int) -> tuple[Scene, Tensor]:
-    """A scene and its pixels in [-1, 1], as [3, frame, height, width]."""
+    """Return a scene and its pixels in [-1, 1], as [3, frame, height, width]."""
     scene = Scene.numbered(FIRST_SCENE + index)
     frames = animate(scene, Faults.draw(scene, random.Random(f"faults {index}")))
     return scene, torch.from_numpy(frames).permute(3, 0, 1, 2) / 127.5 - 1

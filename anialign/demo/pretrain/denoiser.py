@@ -53,7 +53,7 @@ def untrained_pipeline(vae: AutoencoderKLCogVideoX) -> CogVideoXImageToVideoPipe
 
 @torch.no_grad()
 def encode_clips(pipeline: CogVideoXImageToVideoPipeline, count: int, store: Path) -> dict[str, Tensor]:
-    """Latents of `count` clips, of their start images and of their prompts, kept in `store`."""
+    """Return the latents of `count` clips, of their start images and of their prompts, and keep them in `store`."""
     if store.exists():
         return load_file(store)
     parts: dict[str, list[Tensor]] = {"clip": [], "image": [], "prompt": []}

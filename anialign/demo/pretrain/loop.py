@@ -11,7 +11,7 @@ CHECKPOINT_EVERY = 200
 
 
 def fit(model: nn.Module, loss_at: Callable[[int], Tensor], steps: int, rate: float, checkpoint: Path) -> None:
-    """Muon on the inner matrices and AdamW on the rest. Continues from `checkpoint` if it exists."""
+    """Train with Muon on the inner matrices and AdamW on the rest, going on from `checkpoint` if it exists."""
     inner = [p for name, p in model.named_parameters() if p.ndim > 1 and "block" in name and "norm" not in name]
     rest = [p for p in model.parameters() if all(p is not other for other in inner)]
     # Muon takes matrices only, so it updates flat views that share the kernels' memory.

@@ -4,7 +4,9 @@ import cv2
 import numpy as np
 import pytest
 
-from anialign.models.evaluation.built_in import (
+from anialign.config.settings import EvaluateSettings
+from anialign.io.video import read_frames, write_video
+from anialign.models.evaluation.metrics.built_in import (
     BuiltIn,
     diversity,
     interpolation,
@@ -13,8 +15,6 @@ from anialign.models.evaluation.built_in import (
     steadiness,
     with_image,
 )
-from anialign.settings import EvaluateSettings
-from anialign.video import read_frames, write_video
 
 TEXTURE = cv2.resize(
     np.random.default_rng(0).integers(256, size=(32, 96, 3), dtype=np.uint8), (384, 128), interpolation=cv2.INTER_CUBIC

@@ -1,24 +1,24 @@
 import numpy as np
 import pytest
 
+from anialign.config.settings import EvaluateSettings, RewardSettings
 from anialign.demo.animation import Faults, animate
 from anialign.demo.drawing import start_image
 from anialign.demo.scene import FPS, Scene
-from anialign.files import file_digest
-from anialign.images import write_png
-from anialign.models.evaluation.cases import Case, Take
-from anialign.models.evaluation.catalogue import MEASURES
+from anialign.io.files import file_digest
+from anialign.io.images import write_png
+from anialign.io.video import write_video
 from anialign.models.evaluation.gate import objections
-from anialign.models.evaluation.measuring import measure
+from anialign.models.evaluation.measuring import Case, measure
+from anialign.models.evaluation.metrics.catalogue import MEASURES
 from anialign.models.evaluation.results import compared
 from anialign.models.evaluation.study import study_results
-from anialign.models.reward.model import RewardModel
-from anialign.settings import EvaluateSettings, RewardSettings
-from anialign.video import write_video
+from anialign.models.rewards.base import Take
+from anialign.models.rewards.composite import CompositeReward
 
 
 def reasons(variant, baseline, **more):
-    return objections(compared(variant, baseline) | {"drift": 1.2, **more}, 0.95, 2)
+    return objections(compared(variant, baseline, MEASURES) | {"drift": 1.2, **more}, 0.95, 2)
 
 
 def simulated(rng, reward_gain=0.0, prompts=64):
@@ -30,7 +30,7 @@ def simulated(rng, reward_gain=0.0, prompts=64):
 
 def test_with_no_true_difference_about_one_comparison_in_twenty_claims_one():
     rng = np.random.default_rng(0)
-    runs = [compared(*simulated(rng, prompts=20)) for _ in range(150)]
+    runs = [compared(*simulated(rng, prompts=20), MEASURES) for _ in range(150)]
     claims = [gain["low"] > 0 or gain["high"] < 0 for run in runs for gain in run["gains"].values()]
     assert 0.04 < np.mean(claims) < 0.06
     assert np.mean([bool(run["harms"]) for run in runs]) <= 0.05
@@ -62,8 +62,8 @@ def test_the_papers_fall_in_moving_clips_is_refused_though_its_reward_rose():
     ],
 )
 def test_a_gain_in_reward_is_not_enough(more, reason):
-    [found] = reasons(*simulated(np.random.default_rng(3), 0.1), **more)
-    assert reason in found
+    [objection] = reasons(*simulated(np.random.default_rng(3), 0.1), **more)
+    assert reason in objection
 
 
 @pytest.fixture(scope="module")
@@ -88,7 +88,7 @@ def measured(tmp_path_factory):
                 write_video(folder / f"{number}-{name}-{seed}.mp4", frames, FPS)
         takes = {name: [Take(folder / f"{number}-{name}-0.mp4", scene.prompt, image)] for name in made}
         cases.append(Case(scene.prompt, image, takes, {name: folder / f"{number}-{name}-1.mp4" for name in made}))
-    return cases, measure(cases, RewardModel.untrained(RewardSettings()), EvaluateSettings()).values
+    return cases, measure(cases, CompositeReward.untrained(RewardSettings()), EvaluateSettings()).values
 
 
 @pytest.mark.parametrize(
@@ -103,9 +103,9 @@ def measured(tmp_path_factory):
 def test_the_gate_names_what_is_wrong_with_a_models_clips(measured, model, reason):
     values = measured[1]
     assert reasons(values["better"], values["baseline"]) == []
-    found = reasons(values[model], values["baseline"])
-    assert reason in " ".join(found)
-    assert len(found) == 1 or model in ("freezes", "flickers")
+    given = reasons(values[model], values["baseline"])
+    assert reason in " ".join(given)
+    assert len(given) == 1 or model in ("freezes", "flickers")
 
 
 def test_votes_count_for_the_clips_that_were_shown_whichever_side_they_were_on(measured):

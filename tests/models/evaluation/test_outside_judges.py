@@ -16,13 +16,14 @@ from transformers import (
     PreTrainedTokenizerFast,
 )
 
-from anialign.models.evaluation.cases import Case, Take
-from anialign.models.evaluation.measuring import measure
+from anialign.config.settings import EvaluateSettings, RewardSettings
+from anialign.io.video import read_frames
+from anialign.models.evaluation.measuring import Case, measure
+from anialign.models.evaluation.metrics.vbench import per_clip, with_scores
+from anialign.models.evaluation.metrics.videoscore import VideoScore
 from anialign.models.evaluation.results import results
-from anialign.models.evaluation.vbench import per_clip, with_scores
-from anialign.models.reward.model import RewardModel
-from anialign.settings import EvaluateSettings, RewardSettings
-from anialign.video import read_frames
+from anialign.models.rewards.base import Take
+from anialign.models.rewards.composite import CompositeReward
 
 # Takes VBench's arguments, demands its layout, and answers in its format.
 STAND_IN = """
@@ -37,8 +38,8 @@ for video in videos:
     assert (pathlib.Path(given.custom_image_folder) / (re.sub(r"-\\d+$", "", video.stem) + ".png")).is_file()
     assert "camera_motion" not in given.dimension or "camera pans left" in video.name
 value = lambda name: 50 if name == "imaging_quality" else 1
-found = {name: [1, [{"video_path": str(v), "video_results": value(name)} for v in videos]] for name in given.dimension}
-pathlib.Path(given.output_path, "results_now_eval_results.json").write_text(json.dumps(found))
+report = {name: [1, [{"video_path": str(v), "video_results": value(name)} for v in videos]] for name in given.dimension}
+pathlib.Path(given.output_path, "results_now_eval_results.json").write_text(json.dumps(report))
 """
 
 
@@ -50,7 +51,7 @@ def evaluated(drawn):
             Case(text, image, {name: [Take(clip, text, image)] for name in ("old", "new")})
             for text in (prompt, "The Camera pans left over <image> {braces}")
         ]
-        measured = measure(cases, RewardModel.untrained(RewardSettings()), EvaluateSettings(**settings))
+        measured = measure(cases, CompositeReward.untrained(RewardSettings()), EvaluateSettings(**settings))
         return measured, results(measured, "old", ["new"])
 
     return evaluate
@@ -85,10 +86,10 @@ def test_vbench_totals_match_a_worked_example():
 
 def test_vbench_gets_its_layout_and_its_results_are_read(evaluated, tmp_path):
     (tmp_path / "evaluate_i2v.py").write_text(STAND_IN)
-    _, found = evaluated(vbench=[sys.executable, str(tmp_path / "evaluate_i2v.py")])
-    means = {name: own["means"]["new"] for name, own in found["measures"].items()}
+    _, report = evaluated(vbench=[sys.executable, str(tmp_path / "evaluate_i2v.py")])
+    means = {name: entry["means"]["new"] for name, entry in report["measures"].items()}
     assert (means["vbench_i2v"], means["vbench_camera_motion"], means["vbench_imaging_quality"]) == (1, 1, 0.5)
-    assert found["not_run"]["VideoScore"] == "evaluate.videoscore.model is not set"
+    assert report["not_run"]["VideoScore"] == "evaluate.videoscore.model is not set"
 
 
 @pytest.mark.parametrize("changed", ["evaluate_i2v.py", "vbench/quality.py"])
@@ -106,9 +107,9 @@ def test_a_changed_vbench_scores_again(evaluated, tmp_path, changed):
 
 
 def test_a_failing_vbench_is_shown_with_its_error(evaluated):
-    _, found = evaluated(vbench=[sys.executable, "-c", "import dreamsim"])
-    assert "No module named 'dreamsim'" in found["not_run"]["VBench-I2V"]
-    assert "vbench_total" not in found["measures"]
+    _, report = evaluated(vbench=[sys.executable, "-c", "import dreamsim"])
+    assert "No module named 'dreamsim'" in report["not_run"]["VBench-I2V"]
+    assert "vbench_total" not in report["measures"]
 
 
 def test_videoscore_is_the_head_on_idefics2s_last_token(evaluated, drawn, tmp_path):
@@ -149,6 +150,11 @@ def test_videoscore_is_the_head_on_idefics2s_last_token(evaluated, drawn, tmp_pa
         return_tensors="pt",
     )
     expected = head(whole(**inputs, output_hidden_states=True).hidden_states[-1][0, -1]).tolist()
-    found = np.array([values[:, 0] for name, values in measured.values["new"].items() if name.startswith("videoscore")])
-    assert found[:, 0] == pytest.approx(expected, abs=1e-5)
-    assert np.isfinite(found).all()
+    scores = np.array(
+        [values[:, 0] for name, values in measured.values["new"].items() if name.startswith("videoscore")]
+    )
+    assert scores[:, 0] == pytest.approx(expected, abs=1e-5)
+    assert np.isfinite(scores).all()
+
+    _, network = VideoScore(EvaluateSettings(videoscore={"model": str(folder)}).videoscore, "meta")._loaded
+    assert {weight.device.type for weight in network.parameters()} == {"meta"}, "it goes to the device that it is given"

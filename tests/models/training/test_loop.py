@@ -5,34 +5,39 @@ from dataclasses import replace
 import pytest
 import torch
 
+from anialign.config.settings import EvaluateSettings, FinetuneSettings, GeneratorSettings, Lora
+from anialign.models.algorithms.base import Example, in_epochs, load_algorithm
 from anialign.models.evaluation.gate import objections
-from anialign.models.generator.adapter import Adapter
-from anialign.models.generator.source import Source
-from anialign.models.generator.store import Request, SampleStore
-from anialign.models.training.clips import Clip, Pair
+from anialign.models.generators.lora.adapter import Adapter
+from anialign.models.generators.spec import LazyGenerator
+from anialign.models.sampling.store import Condition, Request, SampleStore
+from anialign.models.training.data import StoredClip
+from anialign.models.training.distributed import Distributed
 from anialign.models.training.loop import Training
-from anialign.models.training.step import Trainer
-from anialign.models.training.team import Team
-from anialign.settings import EvaluateSettings, FinetuneSettings, GeneratorSettings, Lora
+from anialign.models.training.trainer import Trainer
 
 
 @pytest.fixture
 def clips(drawn, tmp_path):
     _, prompt, image = drawn()
-    store = SampleStore(tmp_path, Source(GeneratorSettings(steps=4)))
-    samples = store.fetch([Request(prompt, image, seed) for seed in range(5)], "")
-    return [Clip(tmp_path / sample.condition, tmp_path / sample.latents) for sample in samples]
+    store = SampleStore(tmp_path, LazyGenerator(GeneratorSettings(steps=4)))
+    samples = store.fetch([Request(Condition(prompt, image), seed) for seed in range(5)], "")
+    return [StoredClip(tmp_path / sample.condition, tmp_path / sample.latents) for sample in samples]
 
 
 @pytest.fixture
 def pairs(clips):
-    return [Pair(clips[0], clips[1], 1.0, 0.0), Pair(clips[2], clips[3], 0.5, 0.25)]
+    return [Example((clips[0], clips[1]), (1.0, 0.0)), Example((clips[2], clips[3]), (0.5, 0.25))]
 
 
-def trainer(objective="gapo", start=(), **changes):
-    source = Source(GeneratorSettings())
-    tuning = replace(source.preset.tuning, pairs_per_step=2, **changes)
-    return Trainer(Adapter(source.generator, tuning, 0, start), objective, tuning, 0, Team())
+def trainer(algorithm="gapo", start=(), **changes):
+    generator = LazyGenerator(GeneratorSettings())
+    tuning = replace(generator.preset.tuning, pairs_per_step=2, **changes)
+    return Trainer(Adapter(generator.model, tuning, 0, start), load_algorithm(algorithm), tuning, 0, Distributed())
+
+
+def in_twos(pairs):
+    return lambda step: in_epochs(pairs, 0, step, 2)
 
 
 def weights(trainer):
@@ -49,19 +54,19 @@ def test_the_first_loss_is_ln_2_times_the_mean_gap_weight(pairs):
 
 
 def test_both_sides_of_a_pair_get_the_same_noise_and_timestep(clips):
-    metrics = trainer().step([Pair(clips[0], clips[0], 1, 0), Pair(clips[1], clips[1], 1, 0)], 1)
+    metrics = trainer().step([Example((clips[0], clips[0]), (1, 0)), Example((clips[1], clips[1]), (1, 0))], 1)
     assert metrics["winner_error"] == pytest.approx(metrics["loser_error"], rel=1e-5)
 
 
 def test_training_comes_to_prefer_the_winners(pairs, clips, tmp_path):
     learner = trainer(steps=40, learning_rate=1e-3, beta=300)
-    history = Training(learner, pairs, clips[4:], tmp_path / "c", every(30)).run().history
+    history = Training(learner, in_twos(pairs), clips[4:], tmp_path / "c", every(30)).run().history
     assert sum(step["pair_accuracy"] for step in history[-10:]) / 10 > 0.8
     assert history[-1]["drift"] != 1
 
 
 def training(pairs, folder, **options):
-    return Training(trainer(steps=5, validations=0), pairs, [], folder, every(2), **options)
+    return Training(trainer(steps=5, validations=0), in_twos(pairs), [], folder, every(2), **options)
 
 
 def cut_short(pairs, folder, step):
@@ -123,7 +128,9 @@ def test_a_step_that_is_interrupted_in_its_validation_is_kept_and_validated_late
                 raise KeyboardInterrupt
             return {"validation_gain": 1 / step}
 
-        return Training(trainer(steps=4, validations=2), pairs, clips[4:], tmp_path / name, every(9), validate=validate)
+        return Training(
+            trainer(steps=4, validations=2), in_twos(pairs), clips[4:], tmp_path / name, every(9), validate=validate
+        )
 
     whole, resumed = validated("whole"), validated("cut")
     assert whole.run().kept == 2
@@ -144,7 +151,7 @@ def test_divergence_stops_training_and_keeps_the_last_good_checkpoint(pairs, cli
             diverging.adapter.vectors[0].data += damage * torch.randn_like(good[0])
             diverging.adapter.apply()
 
-    outcome = Training(diverging, pairs, clips[4:], tmp_path / "c", every(2, max_drift=2), break_it).run()
+    outcome = Training(diverging, in_twos(pairs), clips[4:], tmp_path / "c", every(2, max_drift=2), break_it).run()
     assert cause in outcome.stopped
     assert outcome.kept == 2
     assert torch.equal(weights(diverging), good[0])
@@ -167,14 +174,18 @@ def test_the_checkpoint_is_chosen_on_validation(pairs, tmp_path, gains, motions,
         seen[step] = weights(chosen)
         return {"validation_gain": gains[step - 1], "validation_error": 0.01, "validation_motion": motions[step - 1]}
 
-    outcome = Training(chosen, pairs, [], tmp_path / "c", every(9), validate=validate, must_improve=must_improve).run()
+    outcome = Training(
+        chosen, in_twos(pairs), [], tmp_path / "c", every(9), validate=validate, must_improve=must_improve
+    ).run()
     assert outcome.kept == kept
     assert torch.equal(weights(chosen), seen[kept])
 
 
 def test_a_model_trained_until_it_breaks_is_refused_for_its_drift(pairs, clips, tmp_path):
     unwatched = every(30, max_drift=1e9)
-    outcome = Training(trainer(beta=1, steps=30, learning_rate=5e-3), pairs, clips[4:], tmp_path / "c", unwatched).run()
+    outcome = Training(
+        trainer(beta=1, steps=30, learning_rate=5e-3), in_twos(pairs), clips[4:], tmp_path / "c", unwatched
+    ).run()
     otherwise_fine = {"reward_gain": {"low": 0.1}, "motion_ratio": {"mean": 1}, "harms": {}}
     [reason] = objections(otherwise_fine | {"drift": outcome.history[-1]["drift"]}, 0.95, EvaluateSettings().max_drift)
     assert "past evaluate.max_drift" in reason

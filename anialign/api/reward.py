@@ -1,0 +1,113 @@
+"""Scoring from Python: `Reward.load(ref).score(clips, prompts, images)`."""
+
+import warnings
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from anialign.config.settings import RewardSettings
+from anialign.errors import BadMedia, PluginError, UserError
+from anialign.io.images import read_image
+from anialign.models.devices import Device
+from anialign.models.parallel import batched, thread_map
+from anialign.models.rewards.anime.backbones.presets import PRESETS
+from anialign.models.rewards.base import Sample, Take
+from anialign.models.rewards.composite import CompositeReward
+from anialign.models.rewards.plugin import PluginReward, RewardFunction
+from anialign.reports.scores import SIZES
+from anialign.workspace.registry import is_uri, registered_folder
+
+File = str | PathLike[str]
+Plugins = Mapping[str, str | RewardFunction]
+
+
+class Reward:
+    """Scores clips on the six dimensions, with plug-ins, or both."""
+
+    def __init__(self, model: CompositeReward, device: Device = None) -> None:
+        self.model, self.device = model, device
+
+    @classmethod
+    def load(cls, ref: File = "standard", characters: File | None = None, device: Device = None) -> "Reward":
+        """`ref` is a reward folder, an MLflow URI, or a backbone preset (its training-free measures alone).
+
+        `characters` is a folder of reference pictures, in place of any that the reward came with.
+        """
+        if ref in PRESETS:
+            model = CompositeReward.untrained(RewardSettings.model_validate({"backbones": ref}), device)
+        else:
+            model = CompositeReward.from_folder(
+                registered_folder(str(ref), "reward") if is_uri(ref) else Path(ref), device
+            )
+        return cls(model.with_characters(Path(characters)) if characters else model, device)
+
+    @classmethod
+    def of(cls, plugins: Plugins, weights: Mapping[str, float] | None = None, device: Device = None) -> "Reward":
+        """Return a reward of plug-ins alone. Each is a function, a class or `package.module:name`, and weighs 1."""
+        return cls(CompositeReward(None), device).with_plugins(plugins, weights)
+
+    def with_plugins(self, plugins: Plugins, weights: Mapping[str, float] | None = None) -> "Reward":
+        """Return this reward with more plug-ins."""
+        weights = dict.fromkeys(plugins, 1.0) | dict(weights or {})
+        if not plugins or weights.keys() != plugins.keys() or not all(0 <= weight < 1e9 for weight in weights.values()):
+            raise UserError("Name at least one plug-in. `weights` may give each of those names a number from 0 up.")
+        kept = [plugin for plugin in self.model.plugins if plugin.name not in plugins]
+        added = [PluginReward(name, use, weights[name], self.device) for name, use in plugins.items()]
+        return Reward(CompositeReward(self.model.anime, kept + added), self.device)
+
+    def score(
+        self,
+        clips: File | Sample | Iterable[File | Sample],
+        prompts: str | Iterable[str | None] | None = None,
+        images: File | Iterable[File | None] | None = None,
+    ) -> pd.DataFrame:
+        """Return a row for each clip, in order. A clip is a file or a `Sample`. One prompt or image serves every clip.
+
+        A score that cannot apply is NaN. A clip that cannot be scored has its cause in `error`, and no reward.
+        """
+        listed = [clips] if isinstance(clips, str | PathLike | Sample) else list(clips)
+        items = list(
+            map(_item, listed, _per_clip(prompts, len(listed), "prompts"), _per_clip(images, len(listed), "images"))
+        )
+        rows = [
+            row for rows in thread_map(self._rows, batched(items, self.model.batch_size), "scoring") for row in rows
+        ]
+        for row in rows:
+            for note in row.pop("notes", ()):
+                warnings.warn(f"{row['clip']}: {note}", stacklevel=2)
+        scores = [*self.model.weights, "reward"]
+        table = pd.DataFrame(rows, columns=["clip", *scores, *SIZES, "error"])
+        return table.astype(dict.fromkeys(scores, float) | dict.fromkeys(SIZES, "Int64"))
+
+    def _rows(self, batch: Sequence[Sample | Take]) -> list[dict[str, Any]]:
+        try:
+            judgements = self.model(batch)
+        except (BadMedia, PluginError) as error:
+            if len(batch) > 1:
+                return [row for item in batch for row in self._rows([item])]
+            return [{"clip": batch[0].name, "error": str(error)}]
+        return [
+            {"clip": item.name, **judgement.scores, **judgement.size, "error": "", "notes": judgement.notes}
+            for item, judgement in zip(batch, judgements, strict=True)
+        ]
+
+
+def _item(clip: File | Sample, prompt: str | None, image: File | None) -> Sample | Take:
+    if isinstance(clip, Sample):
+        start = read_image(Path(image)) if clip.image is None and image else clip.image
+        return replace(clip, prompt=clip.prompt or prompt or "", image=start)
+    if not isinstance(clip, str | PathLike):
+        raise UserError(f"A clip is a file's path or anialign.Sample(frames, fps), and not a {type(clip).__name__}.")
+    return Take(Path(clip), prompt or "", Path(image) if image else None)
+
+
+def _per_clip(given: Any, count: int, name: str) -> list[Any]:
+    values = [given] * count if given is None or isinstance(given, str | PathLike) else list(given)
+    if len(values) != count:
+        raise UserError(f"There are {count} clips but {len(values)} {name}. Give one for each clip, or one for all.")
+    # A table's empty cell arrives as NaN.
+    return [None if pd.isna(value) or value == "" else value for value in values]

@@ -1,0 +1,1 @@
+"""This package declares the settings, and reads them from files and options."""

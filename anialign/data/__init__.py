@@ -1,0 +1,1 @@
+"""This package reads, checks and splits the user's tables."""

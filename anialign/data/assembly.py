@@ -1,0 +1,59 @@
+"""This module turns checked tables into the records that the later stages read."""
+
+from collections import Counter
+from collections.abc import Iterable
+from pathlib import Path
+
+import pandas as pd
+
+from anialign.config.dimensions import DIMENSIONS
+from anialign.data.checks import unit_values
+from anialign.data.collection import Collection
+from anialign.data.records import VOTES, Prompt, RatedClip, Rating, Vote, write_records
+from anialign.data.splits import SPLITS
+
+
+def write_dataset(folder: Path, collection: Collection) -> tuple[list[RatedClip], list[Prompt]]:
+    ratings, votes = collection.rows("ratings"), collection.rows("votes")
+    clips: dict[RatedClip, int] = {}
+    rated = _number_clips(ratings, "clip", clips)
+    left, right = (_number_clips(votes, side, clips) for side in ("left", "right"))
+    # Clips that wait for a rating too: the rating page chooses among them by their features.
+    _number_clips(collection.rows("clips"), "clip", clips)
+    write_records(folder / "clips.json", clips)
+    for dimension in DIMENSIONS:
+        values = unit_values(ratings, dimension, collection.settings.ratings.scale) if rated else pd.Series()
+        given = zip(values.index, ratings["rater"][values.index], values, strict=True) if rated else ()
+        write_records(folder / dimension / "ratings.json", (Rating(rated[row], *rest) for row, *rest in given))
+        cast = [Vote(left[row], right[row], VOTES[word]) for row, word in enumerate(votes.get(dimension, [])) if word]
+        write_records(folder / dimension / "votes.json", cast)
+    prompts: dict[tuple[str, str], Prompt] = {}
+    for row in collection.rows("prompts").itertuples():
+        prompts.setdefault(
+            (row.prompt, row.image_digest), Prompt(row.prompt, row.image_path, row.image_digest, row.split)
+        )
+    for split in SPLITS:
+        write_records(
+            folder / "prompts" / f"{split}.json", [prompt for prompt in prompts.values() if prompt.split == split]
+        )
+    return list(clips), list(prompts.values())
+
+
+def split_counts(records: Iterable[RatedClip | Prompt]) -> dict[str, int]:
+    return dict.fromkeys(SPLITS, 0) | Counter(record.split for record in records)
+
+
+def _number_clips(rows: pd.DataFrame, column: str, clips: dict[RatedClip, int]) -> list[int]:
+    """Add a column's clips to `clips`, and return each row's number there."""
+    names = (
+        f"{column}_path",
+        "prompt",
+        "image_path",
+        f"{column}_digest",
+        "image_digest",
+        "source",
+        "generator",
+        "split",
+    )
+    cells = zip(*(rows[name] for name in names), strict=True) if len(rows) else ()
+    return [clips.setdefault(RatedClip(*fields), len(clips)) for fields in cells]

@@ -1,0 +1,135 @@
+"""A valid dataset may still be weak: near-duplicates across splits, imbalance, or unreliable raters."""
+
+from collections.abc import Sequence
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy.special import stdtrit
+
+from anialign.config.dimensions import DIMENSIONS
+from anialign.data.checks import unit_values
+from anialign.data.duplicates import near_duplicates
+from anialign.data.media import signature
+from anialign.data.records import Prompt, RatedClip
+from anialign.data.table import Table
+from anialign.reliability import krippendorff_alpha
+
+# Krippendorff's lowest limit for drawing even tentative conclusions.
+LOW_AGREEMENT = 0.667
+FEWEST_TO_JUDGE_A_RATER = 10
+LOPSIDED = 3
+
+
+def summarise(ratings: Table, scale: Sequence[float]) -> dict[str, Any]:
+    rows = ratings.rows
+    means = {name: float(values.mean()) for name in DIMENSIONS if len(values := unit_values(rows, name, scale))}
+    return {
+        "clips": rows["clip_path"][rows["clip"] != ""].nunique(),
+        "ratings": len(rows),
+        "raters": rows["rater"][rows["rater"] != ""].nunique(),
+        "groups": rows["group"][rows["group"] != ""].nunique(),
+        "means": means,
+        **rater_figures(rows),
+        "problems": [asdict(problem) for problem in sorted(ratings.problems)],
+    }
+
+
+def rater_figures(rows: pd.DataFrame) -> dict[str, Any]:
+    """Return Krippendorff's `alpha` by dimension, the figures `by_rater`, and the `weaknesses` that they show."""
+    given = _long(rows)
+    by_dimension = given.groupby("dimension", sort=False)
+    alpha = {
+        name: krippendorff_alpha(ratings["unit"].to_numpy(), ratings["value"].to_numpy())
+        for name, ratings in by_dimension
+    }
+    clip = given.groupby("unit")["value"]
+    given["others"] = ((clip.transform("sum") - given["value"]) / (clip.transform("size") - 1)).where(
+        clip.transform("size") > 1
+    )
+    raters = {name: _habits(ratings) for name, ratings in given.groupby("rater") if name}
+    weaknesses = [
+        f"Raters agree little on {name} (α {value:.2f})."
+        for name, value in alpha.items()
+        if value is not None and value < LOW_AGREEMENT
+    ]
+    for name, habits in raters.items():
+        if habits["constant"]:
+            weaknesses.append(f"{name} always gives one score for {', '.join(habits['constant'])}.")
+        if habits["contrary"]:
+            weaknesses.append(
+                f"{name} runs against the others on {', '.join(habits['contrary'])}. Is the scale reversed?"
+            )
+    return {"alpha": alpha, "by_rater": raters, "weaknesses": weaknesses}
+
+
+def clip_means(rows: pd.DataFrame) -> pd.DataFrame:
+    """Return each clip's mean rating in each dimension, with its 95% t interval where it has two ratings or more."""
+    found = _long(rows).groupby(["clip", "dimension"], sort=False)["value"].agg(["size", "mean", "sem"]).reset_index()
+    half = stdtrit(found["size"] - 1, 0.975) * found.pop("sem")
+    return found.rename(columns={"size": "ratings"}).assign(low=found["mean"] - half, high=found["mean"] + half)
+
+
+def twins(clips: Sequence[RatedClip], prompts: Sequence[Prompt]) -> list[dict[str, str]]:
+    """Return the near-duplicates that lie in different splits, which leak test data into training."""
+    images = {clip.image_content: (clip.image, clip.split) for clip in clips if clip.image}
+    images |= {prompt.content: (prompt.image, prompt.split) for prompt in prompts}
+    found = []
+    for kind, files in (("clip", {clip.content: (clip.clip, clip.split) for clip in clips}), ("image", images)):
+        signatures = [signature(Path(path), content, kind == "image") for content, (path, _) in files.items()]
+        listed = list(files.values())
+        for one, other in near_duplicates(signatures, [split for _, split in listed]):
+            found.append(
+                {
+                    "kind": kind,
+                    **dict(zip(("file", "split", "twin", "twin_split"), listed[one] + listed[other], strict=True)),
+                }
+            )
+    return found
+
+
+def balance(labels: pd.Series, what: str) -> tuple[dict[str, int], list[str]]:
+    counts = labels[labels != ""].value_counts()
+    lopsided = len(counts) > 1 and counts.iloc[0] > LOPSIDED * counts.iloc[1:].mean()
+    weakness = (
+        f"The {what} are out of balance: {counts.index[0]} has {counts.iloc[0] / counts.sum():.0%}." if lopsided else ""
+    )
+    return counts.to_dict(), [weakness] if weakness else []
+
+
+def _long(rows: pd.DataFrame) -> pd.DataFrame:
+    """Return a table with a row for each rating. `unit` numbers the pairs of clip and dimension."""
+    clip, parts = pd.factorize(rows["clip_path"])[0] * len(DIMENSIONS), []
+    for number, name in enumerate(DIMENSIONS):
+        columns = {
+            "clip": rows["clip_path"],
+            "rater": rows["rater"],
+            "value": rows[f"{name}_value"],
+            "unit": clip + number,
+        }
+        parts.append(pd.DataFrame(columns).dropna().assign(dimension=name))
+    return pd.concat(parts, ignore_index=True)
+
+
+def _habits(ratings: pd.DataFrame) -> dict[str, Any]:
+    constant, contrary = [], []
+    for name, rated in ratings.groupby("dimension", sort=False):
+        if len(rated) >= FEWEST_TO_JUDGE_A_RATER and rated["value"].nunique() == 1:
+            constant.append(name)
+        shared = rated.dropna()
+        # Below zero by more than chance would put it.
+        if len(shared) >= FEWEST_TO_JUDGE_A_RATER and (_correlation(shared) or 0) * np.sqrt(len(shared)) < -1.65:
+            contrary.append(name)
+    figures = {
+        "ratings": len(ratings),
+        "mean": float(ratings["value"].mean()),
+        "correlation": _correlation(ratings.dropna()),
+    }
+    return figures | {"constant": constant, "contrary": contrary}
+
+
+def _correlation(shared: pd.DataFrame) -> float | None:
+    varies = min(shared["value"].nunique(), shared["others"].nunique()) > 1
+    return float(shared["value"].corr(shared["others"])) if varies else None

@@ -1,1 +1,0 @@
-"""The user's tables: reading, checking and splitting them."""

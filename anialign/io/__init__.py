@@ -1,0 +1,1 @@
+"""This package reads, writes, hashes and caches files, pictures and clips."""

@@ -1,1 +1,0 @@
-"""The page on which people rate clips, pick among candidates, and vote in the blind study."""

@@ -1,0 +1,1 @@
+"""This package presents results as pages, tables and sentences."""

@@ -1,0 +1,96 @@
+"""These functions put an evaluation in words, for the terminal and the top of the report."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from anialign.models.evaluation.statistics import FEWEST_PROMPTS
+
+MOST_REASONS = 2
+FORMATS = {"reward_gain": "+.3f", "win_rate": ".0%", "motion_ratio": ".2f", "truth_gain": "+.3f"}
+
+
+def verdict(evaluation: Mapping[str, Any]) -> str:
+    if "ranking" in evaluation:
+        return _ranking_verdict(evaluation)
+    if not evaluation["promoted"]:
+        reasons = evaluation["reasons"]
+        more = f"; and {len(reasons) - MOST_REASONS} more" if len(reasons) > MOST_REASONS else ""
+        return f"Nothing is promoted: {'; '.join(reasons[:MOST_REASONS])}{more}."
+    winner = evaluation["variants"][evaluation["promoted"]]
+    return (
+        f"{evaluation['promoted'].upper()} passes the gate: on {evaluation['prompts']} held-out prompts it wins "
+        f"{winner['win_rate']['mean']:.0%} against the baseline, "
+        f"and moves {winner['motion_ratio']['mean']:.2f} times as much."
+    )
+
+
+def _ranking_verdict(evaluation: Mapping[str, Any]) -> str:
+    order, baseline, variants = ", ".join(evaluation["ranking"]), evaluation["baseline"], evaluation["variants"]
+    gains = {name: figures["reward_gain"] for name, figures in variants.items() if figures["prompts"] >= FEWEST_PROMPTS}
+    if not gains:
+        return f"By reward the order is {order}; with under {FEWEST_PROMPTS} shared prompts, no difference is claimed."
+    ahead = [name for name, gain in gains.items() if gain["low"] > 0]
+    behind = [name for name, gain in gains.items() if gain["high"] < 0]
+    claims = [
+        f"clearly {word} {baseline}: {', '.join(names)}"
+        for word, names in (("above", ahead), ("below", behind))
+        if names
+    ]
+    return f"By reward the order is {order}; {'; '.join(claims) or f'none differs clearly from {baseline}'}."
+
+
+def interval_text(interval: Mapping[str, float | None] | None, style: str = "+.3f") -> str:
+    if interval is None:
+        return "–"
+    bounds = "" if interval["low"] is None else f" [{interval['low']:{style}}, {interval['high']:{style}}]"
+    return f"{interval['mean']:{style}}{bounds}"
+
+
+def summary(evaluation: Mapping[str, Any]) -> str:
+    variants = evaluation["variants"]
+    shown = {name: style for name, style in FORMATS.items() if any(results[name] for results in variants.values())}
+    rows = [
+        [name, *(interval_text(results[measure], style) for measure, style in shown.items())]
+        for name, results in variants.items()
+    ]
+    header = [["", *(measure.replace("_", " ") for measure in shown)]] if rows else []
+    widths = [max(map(len, column)) for column in zip(*header, *rows, strict=True)]
+    lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in header + rows]
+    further = [f"Also: {reason}." for reason in evaluation["reasons"][MOST_REASONS:]]
+    simulated = ["The ratings behind this reward are simulated."] if evaluation["simulated_ratings"] else []
+    return "\n".join([*lines, verdict(evaluation), *further, *simulated])
+
+
+def reward_summary(report: Mapping[str, Any]) -> str:
+    lines = []
+    for name, results in report["dimensions"].items():
+        whose = "simulated" if report["ratings"] == "simulated" else "people's"
+        parts = [f"the training-free measure ({results['why']})" if results["why"] else f"{whose} ratings"]
+        for key, style in (("pair_accuracy", ".0%"), ("spearman", ".2f")):
+            if results[key]:
+                parts.append(f"held-out {key.replace('_', ' ')} {interval_text(results[key], style)}")
+        lines.append(f"{name}: {'; '.join(parts)}")
+    if probes := report["probes"]["spoiled"].values():
+        lines.append(f"Spoiled copies caught: {sum(p['caught'] for p in probes)} of {sum(p['clips'] for p in probes)}.")
+    return "\n".join(lines)
+
+
+def pilot_summary(report: Mapping[str, Any]) -> str:
+    projected = report["projected_seconds"]
+    lines = [
+        f"{report['pairs']} of {report['prompts']} prompts gave a usable pair.",
+        *(f"  {count} did not: {cause}" for cause, count in report["dropped"].items()),
+        f"The whole run is projected to take {_duration(sum(projected.values()))} on one {report['device']}:",
+        *(f"  {stage:9} {_duration(seconds)}" for stage, seconds in projected.items()),
+    ]
+    for run in report["sweep"]:
+        figures = "no validation prompts to judge it by"
+        if run["validation_gain"] is not None:
+            gain = f"{run['validation_gain']:+.3f} ± {run['validation_error']:.3f}"
+            figures = f"validation gain {gain}, motion {run['validation_motion']:.2f}, drift {run['drift']:.2f}"
+        lines.append(f"β {run['beta']:.0f}, {run['steps']} steps: {figures}")
+    return "\n".join(lines)
+
+
+def _duration(seconds: float) -> str:
+    return f"{seconds / 3600:,.1f} hours" if seconds > 3600 else f"{seconds:.0f} s"

@@ -1,0 +1,28 @@
+"""What fine-tuning learns from, and what it minimises. Nothing in this file imports torch."""
+
+from anialign.config.settings import Settings
+
+ALGORITHMS = {
+    "sft": "anialign.models.algorithms.sft:SFT",
+    "dpo": "anialign.models.algorithms.dpo:DPO",
+    "gapo": "anialign.models.algorithms.gapo:GAPO",
+}
+PLACE, PLUGIN = "finetune.algorithm", "plugin"
+SLOTS = (*ALGORITHMS, PLUGIN)
+"""The items of the stage `finetune`, and the folders of its adapters. Any outside algorithm has the last."""
+
+
+def slot_of(algorithm: str) -> str:
+    return algorithm if algorithm in ALGORITHMS else PLUGIN
+
+
+def name_of(algorithm: str) -> str:
+    """Return what reports call it: `hinge` for `studio.losses:Hinge`."""
+    name = algorithm.rpartition(":")[2].lower()
+    return PLUGIN if name != algorithm and name in (*ALGORITHMS, "baseline", "champion") else name
+
+
+def wanted_algorithms(settings: Settings) -> dict[str, str]:
+    """Return the algorithms to train, by slot. A later round starts from one adapter, so it compares nothing."""
+    compared = [] if settings.generator.start_adapter else [name for name, on in settings.objectives if on]
+    return {slot_of(algorithm): algorithm for algorithm in (*compared, settings.finetune.algorithm)}

@@ -1,0 +1,23 @@
+"""The one place that chooses a device. Every network is handed the one that it is to run on."""
+
+import os
+from typing import TYPE_CHECKING, TypeAlias
+
+if TYPE_CHECKING:
+    import torch
+
+Device: TypeAlias = "torch.device | str | None"
+"""None stands for this process's own. It is resolved only when a network loads, since importing torch takes seconds."""
+
+
+def resolve_device(device: Device = None) -> "torch.device":
+    """Return the device, with a GPU's index filled in.
+
+    The current CUDA device belongs to a thread, so a bare "cuda" would mean GPU 0 in every rank's pool threads.
+    """
+    import torch
+
+    chosen = torch.device(device or ("cuda" if torch.cuda.is_available() else "cpu"))
+    if chosen.type == "cuda" and chosen.index is None:
+        return torch.device("cuda", int(os.environ.get("LOCAL_RANK", "0")) % max(torch.cuda.device_count(), 1))
+    return chosen

@@ -1,0 +1,1 @@
+"""The measures that stand outside the reward."""

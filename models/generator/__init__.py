@@ -1,1 +1,0 @@
-"""Image-to-video generators: their presets, a module per family, and the store of what they sampled."""

@@ -1,0 +1,32 @@
+"""What a generator's clips and steps take in disk and memory, from its shape alone."""
+
+from anialign.models.generators.base import Family, Preset, Sampler
+
+# Of near-lossless H.264, on animation.
+BITS_PER_PIXEL = 0.4
+# Copies of one block's input that its backward pass holds at once.
+WORKING_COPIES = 36
+# An adapter's weights: the model's copy and gradients, the optimiser's copy and moments, and each side's gradient.
+BYTES_PER_TUNED_WEIGHT = 34
+
+
+def tokens(preset: Preset, sampler: Sampler) -> int:
+    return ((sampler.frames - 1) // 4 + 1) * sampler.width * sampler.height // preset.pixels_per_token
+
+
+def clip_bytes(preset: Preset, sampler: Sampler) -> float:
+    """Return the bytes that a clip's video and latents take on disk."""
+    return sampler.frames * sampler.width * sampler.height * BITS_PER_PIXEL / 8 + 4 * 128 * tokens(preset, sampler)
+
+
+def weight_bytes(preset: Preset) -> float:
+    """Return the bytes of all the model's transformers, in bf16."""
+    return 2 * preset.parameters * preset.experts
+
+
+def training_bytes(family: Family, preset: Preset, sampler: Sampler, rank: int, fp8: bool, offload: bool) -> float:
+    """Return the bytes that training takes on one GPU."""
+    weights = preset.parameters * (1 if fp8 else 2) / (preset.layers if offload else 1)
+    activations = 2 * tokens(preset, sampler) * preset.width * (preset.layers + WORKING_COPIES) * preset.batch
+    tuned_weights = 2 * rank * preset.width * family.tuned_projections * preset.layers
+    return weights + activations + BYTES_PER_TUNED_WEIGHT * tuned_weights

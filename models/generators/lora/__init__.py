@@ -1,0 +1,1 @@
+"""LoRAs: loading frozen ones, training one, and exporting it."""

@@ -1,0 +1,202 @@
+"""The user's generator as its settings name it. Everything here is known, or refused, before any weights load."""
+
+import gc
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Self
+
+from anialign import plugins
+from anialign.config.params import anchored
+from anialign.config.settings import Compute, FinetuneSettings, GenerateSettings, GeneratorSettings, Lora, Sampling
+from anialign.errors import UserError
+from anialign.io.cache import folder_digest, remembered_digest
+from anialign.io.files import digest
+from anialign.io.formats import read_manifest
+from anialign.models.code_versions import code_version
+from anialign.models.devices import Device, resolve_device
+from anialign.models.generators import FAMILIES
+from anialign.models.generators.base import Sampler, Shortcuts, Tuning
+from anialign.models.generators.checkpoint_files import tensor_shapes
+from anialign.models.generators.recognition import PLACE, load_family, recognise
+from anialign.models.hub import SUFFIXES, model_folder
+from anialign.workspace import is_workspace
+
+if TYPE_CHECKING:
+    from anialign.models.generators.model import GeneratorModel
+
+# The modules that every family's clips depend on.
+SAMPLING_SOURCES = [Path(__file__).parent / name for name in ("model.py", "parts.py", "lora/loading.py")]
+ADAPTER_FILES = ("pytorch_lora_weights.safetensors", "low_noise_lora_weights.safetensors")
+"""One for each expert. The first has the name that diffusers looks for."""
+WEIGHT_SUFFIXES = (".bin", ".ckpt", ".gguf", ".pt", ".pth", ".safetensors")
+
+
+class GeneratorSpec:
+    """A generator's family, preset, sampler and files."""
+
+    def __init__(self, settings: GeneratorSettings, compute: Compute | None = None, device: Device = None) -> None:
+        self.settings, self.compute, self.device = settings, compute or Compute(), device
+        self.files = self._single_files()
+        self.family_name, self.preset = recognise(settings, self.files)
+        self.family = load_family(self.family_name)
+        if self.files and (not self.family.takes_single_files or len(self.files) != self.preset.experts):
+            raise UserError(
+                f"{self.files[0]}: {self.preset.pipeline} does not take {len(self.files)} single file(s). With two "
+                "experts, generator.model is the high-noise file and generator.low_noise_model the other."
+            )
+        self.sampler = self._changed(self.preset.sampler, settings)
+        self.preset.limits.check((self.sampler.width, self.sampler.height), self.sampler.frames, settings.model)
+
+    @classmethod
+    def behind(cls, adapter: Path, compute: Compute | None = None, device: Device = None) -> Self:
+        """Return the generator that an adapter was trained on."""
+        base = _trained(adapter)["base"]
+        # A file under `data/` is named from its workspace, which may be this one or the one that it was in.
+        home = Path(base.get("workspace") or ".")
+        settings = base["generator"] if is_workspace() else anchored(base["generator"], home, Path())
+        return cls(GeneratorSettings(**settings), compute, device)
+
+    @property
+    def record(self) -> dict[str, Any]:
+        """What an adapter's manifest says of its base."""
+        generator = self.settings.model_dump(exclude={"start_adapter", *([] if self.settings.family else ["family"])})
+        record = {"generator": generator, "digest": self.digest, "loras": digest(lora_digests(self.sampler.loras))}
+        named = [*self.files, Path(self.preset.pipeline), *(Path(lora.file) for lora in self.sampler.loras)]
+        is_relative = any(path.exists() and not path.is_absolute() for path in named)
+        return record | ({"workspace": str(Path.cwd())} if is_relative else {})
+
+    @cached_property
+    def fingerprint(self) -> list[str]:
+        """The hashes of the code that samples. It is empty for code that samples as the first release did."""
+        # Presets reach a clip's name through its sampler, so a built-in family's `__init__.py` does not count.
+        inherited = [kind.__module__ for kind in type(self.family).__mro__]
+        built_in = [name for name, reference in FAMILIES.items() if reference.partition(":")[0] in inherited]
+        files = [*SAMPLING_SOURCES, *(Path(__file__).parent / name / "model.py" for name in built_in)]
+        outside = [] if self.family_name in FAMILIES else [plugins.fingerprint(self.family_name, PLACE)]
+        return [*code_version(files), *outside]
+
+    def blamed(self, occasion: str) -> AbstractContextManager[None]:
+        """Return a context in which an exception counts as the family's, if that is a plug-in."""
+        outside = self.family_name not in FAMILIES
+        return plugins.blamed(f"The generator family {self.family_name}", occasion) if outside else nullcontext()
+
+    def rendering(self, changes: Sampling) -> Sampler:
+        """Return the sampler with the changes that a studio makes for its final renders."""
+        return self._changed(self.sampler, changes)
+
+    @property
+    def measured_shortcuts(self) -> Shortcuts | None:
+        return self.preset.shortcuts if self.sampler == self.preset.sampler else None
+
+    def shortcuts(self, settings: GenerateSettings, calibrated: Shortcuts | None = None) -> Shortcuts:
+        """Return the shortcuts that the user has set, with the measured ones for the rest."""
+        measured = (calibrated or self.measured_shortcuts) if settings.shortcuts else None
+        given = settings.model_dump(exclude_none=True, include=set(Shortcuts.__dataclass_fields__))
+        shortcuts = replace(measured or Shortcuts(), **given)
+        if shortcuts.preview >= (steps := shortcuts.sampler(self.sampler).steps):
+            raise UserError(f"generate.preview is {shortcuts.preview}, but a candidate has {steps} steps. Lower it.")
+        return shortcuts
+
+    def tuning(self, settings: FinetuneSettings, shortcuts: Shortcuts) -> Tuning:
+        changes = settings.model_dump(exclude_none=True, include=set(Tuning.__dataclass_fields__))
+        return replace(replace(self.preset.tuning, least_noise=shortcuts.least_noise), **changes)
+
+    def adapter(self, folder: Path) -> tuple[Lora, ...]:
+        """Return an adapter as a LoRA for each expert. Refuse one that was trained on another generator."""
+        base = _trained(folder)["base"]
+        if base["digest"] != self.digest:
+            raise UserError(f"{folder}: it was trained on other weights than those now in {self.settings.model}.")
+        if base["loras"] != self.record["loras"]:
+            raise UserError(f"{folder}: it was trained under other LoRAs than those now in generator.loras.")
+        return adapter_loras(folder)
+
+    @cached_property
+    def start(self) -> tuple[Lora, ...]:
+        """The adapter of the round before, if there was one."""
+        return self.adapter(Path(self.settings.start_adapter)) if self.settings.start_adapter else ()
+
+    @cached_property
+    def folder(self) -> Path:
+        return model_folder(self.preset.pipeline, self._replaced)
+
+    @cached_property
+    def digest(self) -> str:
+        pipeline = folder_digest(self.folder, SUFFIXES, self._replaced)
+        return digest(pipeline, *map(remembered_digest, self.files)) if self.files else pipeline
+
+    @property
+    def _replaced(self) -> tuple[str, ...]:
+        return ("transformer*/*.safetensors", "transformer*/*.index.json") if self.files else ()
+
+    def _single_files(self) -> list[Path]:
+        model, second = Path(self.settings.model), self.settings.low_noise_model
+        if model.suffix not in WEIGHT_SUFFIXES or model.is_dir():
+            if second or self.settings.pipeline:
+                raise UserError("generator.low_noise_model and generator.pipeline need a file in generator.model.")
+            return []
+        files = [model, Path(second)] if second else [model]
+        for file in files:
+            tensor_shapes(file)
+        if "low" in model.stem.lower() and "high" in files[-1].stem.lower():
+            raise UserError(f"{model}: by their names, generator.model and generator.low_noise_model are swapped.")
+        return files
+
+    def _changed(self, sampler: Sampler, settings: Sampling) -> Sampler:
+        changes: dict[str, Any] = settings.model_dump(exclude_none=True, include=set(Sampler.__dataclass_fields__))
+        changes["loras"] = (*sampler.loras, *settings.loras)
+        changed = replace(sampler, **changes)
+        family, allowed = self.family_name, self.family.schedulers
+        if changed.scheduler not in allowed:
+            raise UserError(f"scheduler is {changed.scheduler}, but {family} models take {' or '.join(allowed)}.")
+        self.family.check_sampler(changed)
+        if settings.shift and sampler.shift is None:
+            raise UserError(f"shift is set, but {family} models have none. Leave it empty.")
+        for lora in settings.loras:
+            if any("dora_scale" in name or "magnitude_vector" in name for name in tensor_shapes(Path(lora.file))):
+                raise UserError(f"{lora.file}: a DoRA, which diffusers would load without its magnitudes.")
+            if lora.expert != "both" and self.preset.experts == 1:
+                raise UserError(f"{lora.file}: expert is {lora.expert}, but {self.settings.model} has one transformer.")
+        return changed
+
+
+class LazyGenerator(GeneratorSpec):
+    """A generator whose code and weights load only when something has to be computed."""
+
+    @cached_property
+    def model(self) -> "GeneratorModel":
+        from anialign.models.generators.parts import Parts
+
+        parts, device = Parts(self.folder, self.files), resolve_device(self.device)
+        return self.family.model_class()(parts, self.preset, self.sampler, self.compute, device, self.settings.fp8)
+
+    def unload(self) -> None:
+        if vars(self).pop("model", None):
+            import torch
+
+            gc.collect()
+            torch.cuda.empty_cache()
+
+
+def adapter_loras(folder: Path) -> tuple[Lora, ...]:
+    _trained(folder)
+    high, low = (str(folder / name) for name in ADAPTER_FILES)
+    return (Lora(file=high, expert="high"), Lora(file=low, expert="low")) if Path(low).exists() else (Lora(file=high),)
+
+
+def adapter_content(folder: Path) -> str:
+    """Return a hash of what an adapter does: its weights, and the model and LoRAs under them."""
+    base = _trained(folder)["base"]
+    return digest(lora_digests(adapter_loras(folder)), base["digest"], base["loras"])
+
+
+def lora_digests(loras: tuple[Lora, ...]) -> list[tuple[str, float, str]]:
+    return [(remembered_digest(Path(lora.file)), lora.strength, lora.expert) for lora in loras]
+
+
+def _trained(folder: Path) -> dict[str, Any]:
+    manifest = read_manifest(folder, "adapter")
+    if manifest["empty_because"]:
+        raise UserError(f"{folder}: it holds no adapter; {manifest['empty_because']}.")
+    return manifest

@@ -1,0 +1,136 @@
+"""Wan 2.1 and 2.2, which match flows. Latents are [clip, channel, frame, height, width]."""
+
+from functools import cached_property
+from threading import Lock
+
+import numpy as np
+import torch
+from diffusers import FlowMatchEulerDiscreteScheduler, UniPCMultistepScheduler
+from diffusers.loaders import WanLoraLoaderMixin
+from diffusers.utils.torch_utils import randn_tensor
+from PIL import Image
+from torch import Tensor
+from torch.nn.functional import pad
+
+from anialign.models.generators.base import Sampler
+from anialign.models.generators.model import Advance, Conditioning, GeneratorModel, Streams
+
+TEXT_TOKENS = 512
+TIMESTEPS = 1000
+FRAMES_PER_LATENT = 4
+CLIP_LAYERS = ("add_k_proj", "add_v_proj", "image_embedder")
+_ONE_DECODE_AT_A_TIME = Lock()
+
+
+class Wan(GeneratorModel):
+    lora_loader = WanLoraLoaderMixin
+    blocks_name = "blocks"
+    vae_in_fp32 = True
+
+    def encode_text(self, text: str) -> Tensor:
+        from diffusers.pipelines.wan.pipeline_wan_i2v import prompt_clean
+
+        tokens = self.tokens(prompt_clean(text), TEXT_TOKENS)
+        states = self.encoder("text_encoder", self.dtype)(tokens.input_ids, tokens.attention_mask)[0]
+        return states.masked_fill(tokens.attention_mask[..., None] == 0, 0)
+
+    def encode_frames(self, first: np.ndarray | None, last: np.ndarray | None) -> Conditioning:
+        assert first is not None
+        pixels = self.as_clip(first)
+        # The 14B models see the image followed by zero pixels, which do not encode to zero latents.
+        clip = pixels if self._image_is_first_frame else pad(pixels, (0, 0, 0, 0, 0, self.sampler.frames - 1))
+        mean, std = self._statistics
+        condition = {"image": (self.vae.encode(clip).latent_dist.mode() - mean) / std}
+        if self.config.get("image_dim"):
+            inputs = self.parts.processor("image_processor")(images=Image.fromarray(first), return_tensors="pt")
+            seen = self.encoder("image_encoder", torch.float32)(**inputs.to(self.device), output_hidden_states=True)
+            condition["image_features"] = seen.hidden_states[-2].to(self.dtype)
+        return condition
+
+    def usable_lora_tensors(self, tensors: dict[str, Tensor]) -> dict[str, Tensor]:
+        if self.config.get("image_dim"):
+            return tensors
+        # Speed-up LoRAs for Wan2.2 come from Wan2.1's, and still carry its layers for CLIP's features.
+        return {key: value for key, value in tensors.items() if not any(name in key for name in CLIP_LAYERS)}
+
+    def begin(self, condition: Conditioning, streams: Streams) -> tuple[Tensor, Conditioning]:
+        count, channels, _, height, width = condition["image"].shape
+        shape = (count, channels, (self.sampler.frames - 1) // FRAMES_PER_LATENT + 1, height, width)
+        return randn_tensor(shape, streams, self.device, torch.float32), condition
+
+    def schedule(self, sampler: Sampler, streams: Streams) -> tuple[Tensor, Advance]:
+        if sampler.scheduler == "euler":
+            scheduler = FlowMatchEulerDiscreteScheduler(shift=sampler.shift)
+        else:
+            flow = {"prediction_type": "flow_prediction", "use_flow_sigmas": True, "flow_shift": sampler.shift}
+            scheduler = UniPCMultistepScheduler.from_config(self.parts.config("scheduler"), **flow)
+        scheduler.set_timesteps(sampler.steps, device=self.device)
+        return scheduler.timesteps, lambda *inputs: scheduler.step(*inputs, return_dict=False)[0]
+
+    def timesteps_at(self, positions: Tensor) -> Tensor:
+        return (TIMESTEPS * _shifted(positions.double(), self.sampler.shift or 1)).float()
+
+    def add_noise(self, clean: Tensor, noise: Tensor, timesteps: Tensor) -> Tensor:
+        return clean.lerp(noise, timesteps.view(-1, 1, 1, 1, 1) / TIMESTEPS)
+
+    def target(self, clean: Tensor, noise: Tensor, timesteps: Tensor) -> Tensor:
+        return noise - clean
+
+    def denoised(self, noisy: Tensor, prediction: Tensor, timesteps: Tensor) -> Tensor:
+        return noisy - timesteps.view(-1, 1, 1, 1, 1) / TIMESTEPS * prediction
+
+    def predict(self, noisy: Tensor, condition: Conditioning, timesteps: Tensor) -> Tensor:
+        expert = self.experts[0 if timesteps.float().mean() >= TIMESTEPS * self._boundary else 1]
+        first = torch.zeros_like(noisy[:, :1])
+        first[:, :, 0] = 1
+        if self._image_is_first_frame:
+            inputs = self.finish(noisy, condition)
+            # Each token has a timestep of its own, which is 0 on the clean frame.
+            timesteps = (1 - first[..., ::2, ::2]).flatten(1) * timesteps[:, None]
+        else:
+            inputs = torch.cat([noisy, *[first] * FRAMES_PER_LATENT, condition["image"]], dim=1)
+        features = condition.get("image_features")
+        return expert(
+            hidden_states=inputs.to(self.dtype),
+            timestep=timesteps,
+            encoder_hidden_states=condition["text"].to(self.dtype),
+            encoder_hidden_states_image=None if features is None else features.to(self.dtype),
+            return_dict=False,
+        )[0]
+
+    def finish(self, latents: Tensor, condition: Conditioning) -> Tensor:
+        return torch.cat([condition["image"], latents[:, :, 1:]], dim=2) if self._image_is_first_frame else latents
+
+    def generated(self, latents: Tensor) -> Tensor:
+        return latents[:, :, 1:] if self._image_is_first_frame else latents
+
+    def to_pixels(self, latents: Tensor) -> Tensor:
+        mean, std = self._statistics
+        # The VAE keeps the frames before in itself.
+        with _ONE_DECODE_AT_A_TIME:
+            return self.vae.decode(latents * std + mean).sample
+
+    @property
+    def spans(self) -> list[tuple[float, float]]:
+        boundary = float(_shifted(torch.tensor(self._boundary, dtype=torch.float64), 1 / (self.sampler.shift or 1)))
+        return [(boundary, 1), (0, boundary)][: self.preset.experts]
+
+    @property
+    def _boundary(self) -> float:
+        return self.parts.index.get("boundary_ratio") or 0
+
+    @property
+    def _image_is_first_frame(self) -> bool:
+        return bool(self.parts.index.get("expand_timesteps"))
+
+    @cached_property
+    def _statistics(self) -> list[Tensor]:
+        config = self.vae.config
+        return [
+            torch.tensor(config[name], device=self.device).view(-1, 1, 1, 1) for name in ("latents_mean", "latents_std")
+        ]
+
+
+def _shifted(positions: Tensor, shift: float) -> Tensor:
+    """Return the share of noise at each position. The inverse shift undoes it."""
+    return shift * positions / (1 + (shift - 1) * positions)

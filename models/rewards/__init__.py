@@ -1,0 +1,3 @@
+"""Rewards: the interface, the built-in one, plug-ins, and their weighted mean."""
+
+REWARDS = {"anime": "anialign.models.rewards.anime.model:TrainingFree"}

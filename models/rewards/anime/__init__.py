@@ -1,0 +1,1 @@
+"""AnimeReward gives a clip six scores, each a training-free measure plus a head learned from ratings."""

@@ -1,0 +1,1 @@
+"""The backbones are the pretrained networks that the reward extracts features with."""

@@ -1,0 +1,1 @@
+"""This package extracts features from a clip, its start image and its prompt."""

@@ -1,0 +1,112 @@
+"""The reward that everything else uses: the weighted mean of the six dimensions and of any plug-ins."""
+
+import re
+import uuid
+import warnings
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Self
+
+from anialign.config.settings import RewardPlugin, RewardSettings
+from anialign.errors import PluginError, UserError
+from anialign.io.cache import folder_digest
+from anialign.io.files import digest
+from anialign.io.formats import read_manifest, write_manifest
+from anialign.models.devices import Device
+from anialign.models.evaluation.metrics.catalogue import MEASURES
+from anialign.models.hub import SUFFIXES
+from anialign.models.parallel import batched
+from anialign.models.rewards.anime.model import AnimeReward
+from anialign.models.rewards.base import Judgement, RewardModel, Sample, Scores, Take, weighted_mean
+from anialign.models.rewards.plugin import PluginReward
+from anialign.models.work_queue import ALONE, WorkQueue
+
+PLUGIN_BATCH = 8
+# A plug-in's name becomes a column of score tables, a key beside each candidate's files, and a measure.
+TAKEN_NAMES = {
+    *MEASURES,
+    *("clip", "frames", "width", "height", "error", "prompt", "image", "last_image"),
+    *("seed", "condition", "negative", "latents", "content"),
+}
+
+
+class CompositeReward(RewardModel):
+    def __init__(self, anime: AnimeReward | None, plugins: Sequence[PluginReward] = (), fingerprint: str = "") -> None:
+        for name in (plugin.name for plugin in plugins):
+            if name in TAKEN_NAMES or not re.fullmatch(r"[^\W\d][\w-]*", name):
+                raise UserError(f"reward.plugins: {name!r} is taken, or is no plain word. Name the plug-in otherwise.")
+        self.anime, self.plugins = anime, list(plugins)
+        self.members: list[RewardModel] = [*([anime] if anime else []), *plugins]
+        self.weights = {name: weight for member in self.members for name, weight in member.weights.items()}
+        self.fingerprint = fingerprint or uuid.uuid4().hex
+        """Names a stored reward by its content. One that exists only in memory is like no other."""
+
+    @classmethod
+    def untrained(cls, settings: RewardSettings, device: Device = None) -> Self:
+        return cls(AnimeReward.untrained(settings, device), plugin_rewards(settings.plugins, device))
+
+    @classmethod
+    def from_folder(cls, folder: Path, device: Device = None, caches: bool = False) -> Self:
+        stored = read_manifest(folder, "reward").get("plugins", {})
+        plugins = [PluginReward(name, entry["use"], entry["weight"], device, caches) for name, entry in stored.items()]
+        changed = [plugin for plugin in plugins if plugin.fingerprint != stored[plugin.name]["fingerprint"]]
+        for plugin in changed:
+            warnings.warn(f"{plugin.use} has changed since this reward was stored, so scores may differ.", stacklevel=2)
+        content = folder_digest(folder, SUFFIXES)
+        fingerprint = digest(content, [plugin.fingerprint for plugin in changed]) if changed else content
+        return cls(AnimeReward.from_folder(folder, device), plugins, fingerprint)
+
+    def save(self, folder: Path) -> None:
+        assert self.anime is not None
+        manifest = self.anime.save(folder)
+        plugins = {
+            plugin.name: {"use": plugin.use, "weight": self.weights[plugin.name], "fingerprint": plugin.fingerprint}
+            for plugin in self.plugins
+        }
+        # Without plug-ins it is still format 1, so that the same reward keeps the same content.
+        write_manifest(folder, "reward", manifest | ({"plugins": plugins} if plugins else {"format": 1}))
+
+    def with_characters(self, folder: Path) -> "CompositeReward":
+        assert self.anime is not None
+        return CompositeReward(replace(self.anime, cast=folder), self.plugins)
+
+    @property
+    def ratings(self) -> str:
+        """Who gave the ratings that stand behind it: `people`, `simulated` or `none`."""
+        return self.anime.ratings if self.anime else "none"
+
+    @property
+    def batch_size(self) -> int:
+        """The built-in reward gains nothing from a batch, and is spread over the cores clip by clip."""
+        return PLUGIN_BATCH if self.plugins else 1
+
+    def __call__(self, batch: Sequence[Sample | Take]) -> list[Judgement]:
+        """Judge each clip. The scores end with the total, as `reward`."""
+        judgements = []
+        for item, *parts in zip(batch, *(member(batch) for member in self.members), strict=True):
+            scores = {
+                name: part.scores[name]
+                for part, member in zip(parts, self.members, strict=True)
+                for name in member.weights
+            }
+            if (total := weighted_mean(scores, self.weights)) is None:
+                counted = ", ".join(name for name, weight in self.weights.items() if weight)
+                raise PluginError(f"{item.name}: it has no reward, since none of {counted} applies to it.")
+            notes = [note for part in parts for note in part.notes]
+            judgements.append(Judgement(scores | {"reward": total}, parts[0].size, notes))
+        return judgements
+
+    def score(self, takes: Sequence[Take], label: str, queue: WorkQueue = ALONE) -> list[Scores]:
+        batches = queue.map(self, batched(takes, self.batch_size), label)
+        return [judgement.scores for batch in batches for judgement in batch]
+
+
+def plugin_rewards(settings: Mapping[str, RewardPlugin], device: Device = None) -> list[PluginReward]:
+    return [PluginReward(name, plugin.use, plugin.weight, device) for name, plugin in settings.items()]
+
+
+def total(scores: Scores) -> float:
+    """Return the `reward` of a composite's scores, which is never empty."""
+    assert scores["reward"] is not None
+    return scores["reward"]

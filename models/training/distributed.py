@@ -1,0 +1,34 @@
+"""The processes that share one training, joined by accelerate. There may be only one."""
+
+from collections.abc import Callable, Sequence
+from typing import TypeVar
+
+import torch
+from accelerate import PartialState
+from accelerate.utils import gather_object, reduce
+from torch import Tensor
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+
+class Distributed:
+    def __init__(self) -> None:
+        """Join the other processes. Do so before the model loads, since this sets the current device."""
+        self.state = PartialState(cpu=not torch.cuda.is_available())
+        self.size, self.is_main = self.state.num_processes, self.state.is_main_process
+
+    def shard(self, items: Sequence[Item]) -> list[Item]:
+        return list(items[self.state.process_index :: self.size])
+
+    def all_reduce(self, tensor: Tensor) -> Tensor:
+        return reduce(tensor, "sum") if self.size > 1 else tensor
+
+    def all_gather(self, results: list[Result]) -> list[Result]:
+        return gather_object(results) if self.size > 1 else results
+
+    def map(self, work: Callable[[list[Item]], list[Result]], items: Sequence[Item]) -> list[Result]:
+        """Return every item's result, in order. Shards are padded to one length, since FSDP needs equal calls."""
+        padded = [*items, *[items[0]] * (-len(items) % self.size)]
+        length = len(padded) // self.size
+        return self.all_gather(work(padded[self.state.process_index * length :][:length]))[: len(items)]

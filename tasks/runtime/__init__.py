@@ -1,0 +1,1 @@
+"""What the stages share: launching, tracking, and keeping their outputs."""

@@ -1,0 +1,136 @@
+"""The public Python names, with no workspace."""
+
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from manual_plugins import write_plugins
+
+from anialign import Condition, Generator, Reward, Sample, UserError, evaluate, train
+from anialign.demo.drawing import start_image
+from anialign.demo.scene import Scene
+from anialign.io.images import read_image, write_png
+from anialign.io.video import read_frames
+
+ROOT = Path(__file__).parents[2]
+GREY = np.full((3, 16, 16, 3), 128, np.uint8)
+
+
+@pytest.fixture(scope="module")
+def conditions(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("images")
+    for number in range(24):
+        write_png(folder / f"{number}.png", start_image(Scene.numbered(number)))
+    return [Condition(Scene.numbered(number).prompt, str(folder / f"{number}.png")) for number in range(24)]
+
+
+def test_a_reward_plug_in_steers_the_adapter_either_way(conditions, tmp_path, monkeypatch):
+    write_plugins(tmp_path)
+    monkeypatch.syspath_prepend(tmp_path)
+    from studio.rewards import even_light
+
+    def uneven_light(samples):
+        return [1 - score for score in even_light(samples)]
+
+    generator, training, held_out = Generator(steps=4, store=tmp_path / "store"), conditions[:12], conditions[16:]
+    settings = {"finetune": {"steps": 12, "learning_rate": 3e-3, "least_noise": 0.8}, "mine": {"motion_floor": 0}}
+    before, changes = np.array(even_light(generator.sample(held_out))), []
+    for function in (even_light, uneven_light):
+        tuned = train(
+            generator, Reward.of({"light": function}), training, tmp_path / function.__name__, settings=settings
+        )
+        changes.append(even_light(tuned.sample(held_out)) - before)
+    print(np.round(changes, 2))
+    assert (changes[0].mean() > 0.03, changes[1].mean() < -0.03) == (True, True)
+    assert (changes[0] > changes[1]).mean() >= 7 / 8
+
+
+def test_the_manuals_program_runs_in_one_process_with_no_prefect_dvc_or_mlflow(drawn, shell, tmp_path):
+    drawn()[2].rename(tmp_path / "first.png")
+    program = (ROOT / "docs/library.md").read_text().split("```python\n")[1].split("```")[0]
+    check = "import sys; assert not {'prefect', 'dvc', 'mlflow'} & set(sys.modules)"
+    printed = shell(sys.executable, "-c", program + check, cwd=tmp_path).stdout
+    assert "too few test prompts" in printed
+    assert read_frames(tmp_path / "tuned.mp4").shape == (9, 64, 64, 3)
+    assert {path.name for path in tmp_path.iterdir()} == {"4.mp4", "adapter", "first.png", "tuned.mp4"}
+
+
+@pytest.mark.slow
+def test_the_example_script_gains(shell, tmp_path):
+    printed = shell(sys.executable, ROOT / "examples/align_with_a_home_made_reward.py", tmp_path / "out").stdout
+    assert float(printed.split("[")[1].split(",")[0]) > 0
+
+
+def test_frames_in_memory_score_as_their_file_does(drawn):
+    clip, prompt, image = drawn(flicker=0.5)
+    reward = Reward.load("small").with_plugins({"light": lambda samples: [s.frames.mean() / 255 for s in samples]})
+    table = reward.score([clip, Sample(read_frames(clip), 8, prompt, read_image(image))], prompt, image)
+    in_file, in_memory = table.drop(columns="clip").to_dict("records")
+    assert in_memory == pytest.approx(in_file)
+    assert list(table)[7:9] == ["light", "reward"]
+
+
+def fails_on_the_second(samples):
+    return [1 / (sample.name != "second") for sample in samples]
+
+
+@pytest.mark.parametrize(
+    ("function", "cause"),
+    [
+        (fails_on_the_second, "raised ZeroDivisionError: division by zero (" + __file__),
+        (lambda samples: [np.nan if s.name == "second" else 1 for s in samples], "returned nan"),
+        (lambda samples: [1.5 if s.name == "second" else 1 for s in samples], "returned 1.5"),
+        (lambda samples: ["0.5" if s.name == "second" else 1 for s in samples], "returned '0.5'"),
+        (lambda samples: [1 for s in samples if s.name != "second"], "not a list of 1 score"),
+        (lambda samples: [None if s.name == "second" else 1 for s in samples], "none of mine applies"),
+    ],
+)
+def test_a_plug_ins_failure_is_named_with_the_clip_and_is_no_score(function, cause):
+    table = Reward.of({"mine": function}).score([Sample(GREY, 8, name=name) for name in ("first", "second", "third")])
+    assert table["reward"].fillna(-1).tolist() == [1, -1, 1]
+    assert table["error"][1].startswith("second: ")
+    assert ("mine" in table["error"][1], cause in table["error"][1]) == (True, True)
+
+
+def test_a_failing_plug_in_stops_training(conditions, tmp_path):
+    with pytest.raises(UserError, match=r"\.mp4: the reward plug-in mine .* returned -1"):
+        train(Generator(steps=1), Reward.of({"mine": lambda samples: [-1] * len(samples)}), conditions[:1], tmp_path)
+    assert not any(tmp_path.iterdir())
+
+
+def test_a_class_is_made_once_on_its_device_and_cannot_change_what_others_see():
+    made = []
+
+    class Scribbler:
+        def __init__(self, device):
+            made.append(str(device))
+
+        def __call__(self, samples):
+            for sample in samples:
+                sample.frames[:] = 0
+            return [None] * len(samples)
+
+    plugins = {"scribbler": Scribbler, "light": lambda samples: [sample.frames.mean() / 256 for sample in samples]}
+    table = Reward.of(plugins, {"light": 3}, device="meta").score([Sample(GREY.copy(), 8)] * 20)
+    assert (made, set(table["reward"]), table["scribbler"].isna().all()) == (["meta"], {0.5}, True)
+
+
+@pytest.mark.parametrize(
+    ("call", "cause"),
+    [
+        (lambda c: Generator(stepz=3), "Did you mean generator.steps"),
+        (lambda c: Generator().sample("a girl waves"), "is no condition"),
+        (lambda c: Generator().sample(Condition("a girl waves")), "cel-tiny needs a first frame"),
+        (lambda c: Generator().sample(Condition("a girl waves", "gone.png")), "gone.png: no such file"),
+        (lambda c: Generator().sample(c[:2], [1]), "one for each of the 2"),
+        (lambda c: Sample(GREY / 255, 8), "frames is float64"),
+        (lambda c: Reward.load("small").score([GREY]), "anialign.Sample"),
+        (lambda c: train(Generator(), None, c, "x", settings={"generator": {"steps": 2}}), "does not use the settings"),
+        (lambda c: train(Generator(), None, c, c[0].image.parent), "is not empty"),
+        (lambda c: evaluate(Generator(), None, c), "a generator with an adapter"),
+    ],
+)
+def test_bad_input_is_named(conditions, call, cause):
+    with pytest.raises(UserError, match=cause):
+        call(conditions)
