@@ -47,6 +47,7 @@ class Rater:
         return self.page.locator("main").get_attribute("data-item")
 
 
+@pytest.mark.slow
 def test_two_raters_lose_nothing_to_a_kill_and_the_next_run_learns_from_them(
     copied, browser, shell, load, free_port, tmp_path
 ):

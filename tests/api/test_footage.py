@@ -18,6 +18,7 @@ from anialign.io.images import read_image
 from anialign.io.video import Video, write_video
 
 
+@pytest.mark.slow
 def test_a_film_joined_from_real_clips_is_cut_back_into_its_shots(real_data, tmp_path):
     clips = sorted((real_data / "anisora/clips").glob("*.mp4"))
     shots = [

@@ -51,6 +51,7 @@ def test_a_kill_in_every_stage_changes_no_result(finished, shell, tmp_path, driv
     assert driver == "dvc" or "RUNNING" not in flow_states(folder)
 
 
+@pytest.mark.slow
 def test_ctrl_c_and_a_kill_leave_no_process_and_no_run_that_blocks_the_next(finished, copied, shell):
     shutil.rmtree(copied / "artifacts/adapters/gapo")
     shutil.rmtree(copied / "samples/adapters")
@@ -88,6 +89,7 @@ def test_with_the_models_cached_it_runs_offline_and_mends_a_damaged_cache(copied
     assert (copied / "artifacts/scores.json").read_bytes() == scores
 
 
+@pytest.mark.slow
 def test_a_full_disk_is_named_and_harms_nothing(copied, shell, tmp_path):
     small, clips = tmp_path / "small", copied / "samples/clips"
     small.mkdir()

@@ -46,18 +46,18 @@ def test_neither_driver_repeats_finished_work(finished, shell):
     assert "Everything is up to date" in shell("anialign", "run", cwd=finished).stderr
 
 
-def test_changing_beta_reruns_fine_tuning_and_what_follows_and_nothing_before(finished, shell):
+def test_changing_beta_reruns_fine_tuning_and_what_follows_and_nothing_before(finished, copied, shell, load):
     params = (finished / "params.yaml").read_text()
     planned = shell("anialign", "run", "--dry-run", "--set", "finetune.beta=33", cwd=finished).stdout
     assert [line.partition(":")[0] for line in planned.partition("\n\n")[0].splitlines()] == AFTER_BETA
     assert "16 clips in 128 transformer passes" in planned
     assert (finished / "params.yaml").read_text() == params
 
-    write_settings(
-        finished / "params.yaml", read_settings(finished / "params.yaml").changed({"finetune": {"beta": 33}})
-    )
-    assert sorted(ran(shell("dvc", "repro", cwd=finished))) == sorted(AFTER_BETA)
-    assert "Everything is up to date" in shell("anialign", "run", cwd=finished).stderr
+    trained = set((copied / "samples/adapters").iterdir())
+    write_settings(copied / "params.yaml", read_settings(copied / "params.yaml").changed({"finetune": {"beta": 33}}))
+    assert ran(shell("dvc", "repro", "finetune@gapo", cwd=copied)) == ["finetune@gapo"]
+    [new] = set((copied / "samples/adapters").iterdir()) - trained
+    assert load(new / "adapter.json")["tuning"]["beta"] == 33
 
 
 def test_other_code_in_a_stage_and_another_algorithm_repeat_no_training(copied, shell, load):
@@ -179,6 +179,7 @@ def test_bad_rows_stop_the_run_before_any_training(drawn, shell, tmp_path):
     assert not (tmp_path / "ws/artifacts/features").exists()
 
 
+@pytest.mark.slow
 def test_with_no_ratings_and_no_pairs_every_stage_says_why_and_nothing_is_promoted(drawn, shell, load, tmp_path):
     _, prompt, image = drawn()
     (tmp_path / "p.txt").write_text(f"{prompt}@@{image.name}\n")

@@ -9,7 +9,7 @@ def test_the_pipeline_earns_a_promotion_on_a_small_budget(copied, shell, load):
     """The reward is the finished workspace's. True quality, which nothing trains on, has to agree."""
     for made in ("data", "artifacts/dataset"):
         shutil.rmtree(copied / made)
-    write_demo_data(copied / "data", {"train": 6, "test": 4}, {"train": 24, "validation": 2, "test": 20})
+    write_demo_data(copied / "data", {"train": 6, "test": 4}, {"train": 20, "validation": 2, "test": 20})
     usual = "generator.steps=null", "finetune={steps: 20, beta: null, validations: 0}", "mine.min_gap=0.02"
     settings = (*usual, "objectives={dpo: false, sft: false}", "evaluate.truth=anialign.demo.truth:true_quality")
     printed = shell(

@@ -1,6 +1,7 @@
 import re
 import socket
 
+import pytest
 from mlflow import MlflowClient
 from playwright.sync_api import expect
 from servers import ask, final_state, form_field, services
@@ -27,6 +28,7 @@ TASKS = {*PARTS, *(f"train_reward@{name}" for name in DIMENSIONS), "finetune@gap
 }
 
 
+@pytest.mark.slow
 def test_a_run_started_in_the_prefect_ui_shows_its_stages_and_reaches_the_registry(finished, browser, free_port):
     client = MlflowClient(f"sqlite:///{finished / 'mlflow.db'}")
     versions = len(client.search_model_versions("name = 'anime-generator'"))

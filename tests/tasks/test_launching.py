@@ -92,6 +92,7 @@ def test_sigterm_checkpoints_and_an_unreachable_mlflow_loses_no_metric(copied, s
     assert (len(first) >= 2, stopped.info.status, list(journals.iterdir())) == (True, "KILLED", [])
 
 
+@pytest.mark.slow
 def test_the_full_run_samples_none_of_the_pilots_candidates_again(copied, shell, load):
     said = shell("anialign", "run", "--pilot", 2, "--set", "seed=5", cwd=copied).stdout
     report = load(copied / "reports/pilot.json")

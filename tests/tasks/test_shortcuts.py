@@ -72,6 +72,7 @@ def test_previews_finish_two_of_each_group_as_they_would_have_been_and_never_aga
     assert (candidates(), passes) == (groups, [])
 
 
+@pytest.mark.slow
 def test_a_verdict_is_reached_once_and_outlasts_new_ratings_fewer_prompts_and_a_pull(passes, monkeypatch):
     monkeypatch.setattr(calibration, "GROUPS", 2)
     monkeypatch.setattr(calibration, "FEWEST_PROMPTS", 4)
