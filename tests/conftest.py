@@ -27,7 +27,7 @@ def pytest_collection_modifyitems(items):
     """A file's tests stay in one process. One builds the finished workspace, while the other does what needs none."""
     for item in items:
         item.add_marker(pytest.mark.xdist_group(item.path.stem))
-    waiting = {item.path for item in items if "original" in item.fixturenames}
+    waiting = {item.path for item in items if "original" in item.fixturenames and "slow" not in item.keywords}
     builder = min(waiting, default=None)
     # The files of single quick tests come last, so that both processes end together.
     items.sort(
