@@ -11,9 +11,9 @@ pytestmark = pytest.mark.slow
 
 def test_a_tenth_more_prompts_are_shared_and_a_killed_workers_part_is_taken_up(shell, load, free_port, tmp_path):
     folder, quick = tmp_path / "ws", ("--set", "generate.candidates=8")
-    write_demo_data(tmp_path / "data", {"train": 1}, {"train": 66})
+    write_demo_data(tmp_path / "data", {"train": 1}, {"validation": 1, "train": 66})
     header, *rows = (tmp_path / "data/prompts.csv").read_text().splitlines(keepends=True)
-    (tmp_path / "data/first.csv").write_text("".join([header, *rows[:60]]))
+    (tmp_path / "data/first.csv").write_text("".join([header, *rows[:61]]))
     # Drafts of one step make the first run quick.
     drafts = "--set", "generate={steps: 1, guided_share: 0, shortcuts: false}"
     shell("anialign", "init", folder, "--prompts", tmp_path / "data/first.csv", *quick, *drafts)
@@ -27,7 +27,7 @@ def test_a_tenth_more_prompts_are_shared_and_a_killed_workers_part_is_taken_up(s
 
         def busy():
             families = [{child.pid for child in psutil.Process(w.pid).children(recursive=True)} for w in workers]
-            sampling = len(list(folder.glob("samples/conditions/*.png"))) == 66
+            sampling = len(list(folder.glob("samples/conditions/*.png"))) == 67
             holders = claimants(folder)
             return sampling and all(family & holders for family in families)
 
@@ -38,7 +38,6 @@ def test_a_tenth_more_prompts_are_shared_and_a_killed_workers_part_is_taken_up(s
             kill_tree(workers[0])
             said = run.stderr.read()
         assert run.returncode == 0, said
-    assert [len(group["candidates"]) for group in load(folder / "artifacts/candidates/candidates.json")["groups"]] == [
-        8
-    ] * 66
+    groups = load(folder / "artifacts/candidates/candidates.json")["groups"]
+    assert [len(group["candidates"]) for group in groups] == [8] * 66
     assert before.items() <= {path: path.stat().st_mtime_ns for path in folder.glob("samples/clips/*")}.items()
