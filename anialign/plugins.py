@@ -25,12 +25,19 @@ def full_reference(name: str, built_in: Mapping[str, str], place: str) -> str:
 
 def load(reference: str, place: str) -> Any:
     """Import what the reference names. A module in the working directory is found too, after installed ones."""
-    if (here := str(Path.cwd())) not in sys.path:
-        sys.path.append(here)
+    search_in(Path.cwd())
     try:
         return pkgutil.resolve_name(reference)
     except Exception as error:
-        raise UserError(f"{place} is {reference}, which cannot be loaded: {described(error)}") from error
+        is_missing = isinstance(error, ModuleNotFoundError) and reference.startswith(error.name or " ")
+        hint = ". Install its package, or run in the folder that holds it." if is_missing else ""
+        raise UserError(f"{place} is {reference}, which cannot be loaded: {described(error)}{hint}") from error
+
+
+def search_in(folder: Path) -> None:
+    """Let plug-ins be imported from a folder, after all installed packages."""
+    if str(folder) not in sys.path:
+        sys.path.append(str(folder))
 
 
 def source_files(reference: str, place: str) -> list[Path]:

@@ -15,7 +15,7 @@ SAME_RESULTS: dict[str, str] = {
     "e5b25f1b5535221dc9897017": "",  # training/data.py
     "a5b72a54f182f425401e8574": "",  # training/loop.py
     "880f9ea44cbb226593054026": "",  # training/rollouts.py
-    "f8f27cb4f02738805b159633": "",  # training/trainer.py
+    "4354490cbeb8e915750a9542": "",  # training/trainer.py
     "1cecb952d2f9f12cc1f11f3a": "",  # algorithms/__init__.py
     "fdf670ac1c79b5de99400163": "",  # algorithms/base.py
     "ab5f3a051da35839707578e4": "",  # algorithms/dpo.py

@@ -3,6 +3,8 @@
 import os
 from typing import TYPE_CHECKING, TypeAlias
 
+from anialign.errors import UserError
+
 if TYPE_CHECKING:
     import torch
 
@@ -17,7 +19,12 @@ def resolve_device(device: Device = None) -> "torch.device":
     """
     import torch
 
-    chosen = torch.device(device or ("cuda" if torch.cuda.is_available() else "cpu"))
+    try:
+        chosen = torch.device(device or ("cuda" if torch.cuda.is_available() else "cpu"))
+    except (RuntimeError, TypeError) as error:
+        raise UserError(f"The device {device!r} is unknown. Name one such as cpu, cuda or cuda:1.") from error
+    if chosen.type == "cuda" and (chosen.index or 0) >= torch.cuda.device_count():
+        raise UserError(f"The device is {chosen}, but torch sees {torch.cuda.device_count()} GPUs here.")
     if chosen.type == "cuda" and chosen.index is None:
-        return torch.device("cuda", int(os.environ.get("LOCAL_RANK", "0")) % max(torch.cuda.device_count(), 1))
+        return torch.device("cuda", int(os.environ.get("LOCAL_RANK", "0")) % torch.cuda.device_count())
     return chosen

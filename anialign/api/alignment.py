@@ -44,6 +44,7 @@ def train(
     `validation` measures drift and chooses the checkpoint. `settings` has any of params.yaml's `seed`, `generate`,
     `mine` and `finetune`. A generator that has an adapter goes on from it.
     """
+    _check_types(generator, reward)
     checked = _checked(settings, "train", ("seed", "generate", "mine", "finetune"))
     training, watched = as_conditions(conditions), as_conditions(validation)[: checked.finetune.validation_prompts]
     algorithm = algorithm or checked.finetune.algorithm
@@ -92,6 +93,7 @@ def evaluate(
 
     `html` gets the report. `settings` has either of params.yaml's `seed` and `evaluate`.
     """
+    _check_types(generator, reward)
     checked, held_out = _checked(settings, "evaluate", ("seed", "evaluate")), as_conditions(conditions)
     if not (generator.adapter and held_out):
         raise UserError("evaluate needs conditions, and a generator with an adapter, such as `train` returns.")
@@ -103,6 +105,13 @@ def evaluate(
         if html:
             write_text(Path(html), evaluation_page(evaluation.report, evaluation.cases, evaluation.measured, name))
     return evaluation.report
+
+
+def _check_types(generator: object, reward: object) -> None:
+    if not isinstance(generator, Generator):
+        raise UserError(f"The generator is {generator!r}. Make one with anialign.Generator(model).")
+    if not isinstance(reward, Reward):
+        raise UserError(f"The reward is {reward!r}. Make one with Reward.load(), or with Reward.of({{name: plug-in}}).")
 
 
 def _checked(settings: Mapping[str, Any] | None, place: str, sections: tuple[str, ...]) -> Settings:

@@ -72,6 +72,9 @@ class Generator:
         requests, paths = _requests(conditions, seeds), [files] if isinstance(files, str | PathLike) else list(files)
         if len(paths) != len(requests):
             raise UserError(f"There are {len(requests)} conditions but {len(paths)} files. Give a file for each.")
+        for path in paths:
+            if Path(path).suffix.lower() not in (".mp4", ".m4v", ".mov") or Path(path).is_dir():
+                raise UserError(f"{path}: a clip is written as MP4. Name a file that ends in .mp4.")
         with self._sampled(requests) as takes:
             for take, path in zip(takes, paths, strict=True):
                 with atomic_write(Path(path)) as partial:

@@ -1,8 +1,10 @@
 """Scoring from Python: `Reward.load(ref).score(clips, prompts, images)`."""
 
+import math
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
+from numbers import Real
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -39,6 +41,8 @@ class Reward:
         """
         if ref in PRESETS:
             model = CompositeReward.untrained(RewardSettings.model_validate({"backbones": ref}), device)
+        elif not (is_uri(ref) or Path(ref).exists()):
+            raise UserError(f"{ref}: no such folder, and it is no MLflow URI or preset ({', '.join(PRESETS)}).")
         else:
             model = CompositeReward.from_folder(
                 registered_folder(str(ref), "reward") if is_uri(ref) else Path(ref), device
@@ -52,12 +56,20 @@ class Reward:
 
     def with_plugins(self, plugins: Plugins, weights: Mapping[str, float] | None = None) -> "Reward":
         """Return this reward with more plug-ins."""
+        if not (isinstance(plugins, Mapping) and plugins and isinstance(weights or {}, Mapping)):
+            raise UserError('Give plug-ins and weights by name, as in Reward.of({"mine": function}, {"mine": 2}).')
         weights = dict.fromkeys(plugins, 1.0) | dict(weights or {})
-        if not plugins or weights.keys() != plugins.keys() or not all(0 <= weight < 1e9 for weight in weights.values()):
-            raise UserError("Name at least one plug-in. `weights` may give each of those names a number from 0 up.")
+        for name, weight in weights.items():
+            if name not in plugins:
+                raise UserError(f"weights has {name!r}, which is not among these plug-ins ({', '.join(plugins)}).")
+            if not (isinstance(weight, Real) and 0 <= float(weight) < math.inf):
+                raise UserError(f"The weight of {name} is {weight!r}, and must be a number from 0 up.")
         kept = [plugin for plugin in self.model.plugins if plugin.name not in plugins]
         added = [PluginReward(name, use, weights[name], self.device) for name, use in plugins.items()]
-        return Reward(CompositeReward(self.model.anime, kept + added), self.device)
+        model = CompositeReward(self.model.anime, kept + added)
+        if not any(model.weights.values()):
+            raise UserError("Every weight is 0, so there would be no reward. Raise one.")
+        return Reward(model, self.device)
 
     def score(
         self,
@@ -67,7 +79,8 @@ class Reward:
     ) -> pd.DataFrame:
         """Return a row for each clip, in order. A clip is a file or a `Sample`. One prompt or image serves every clip.
 
-        A score that cannot apply is NaN. A clip that cannot be scored has its cause in `error`, and no reward.
+        They replace a sample's own. A score that cannot apply is NaN.
+        A clip that cannot be scored has its cause in `error`, and no reward.
         """
         listed = [clips] if isinstance(clips, str | PathLike | Sample) else list(clips)
         items = list(
@@ -98,8 +111,7 @@ class Reward:
 
 def _item(clip: File | Sample, prompt: str | None, image: File | None) -> Sample | Take:
     if isinstance(clip, Sample):
-        start = read_image(Path(image)) if clip.image is None and image else clip.image
-        return replace(clip, prompt=clip.prompt or prompt or "", image=start)
+        return replace(clip, prompt=prompt or clip.prompt, image=read_image(Path(image)) if image else clip.image)
     if not isinstance(clip, str | PathLike):
         raise UserError(f"A clip is a file's path or anialign.Sample(frames, fps), and not a {type(clip).__name__}.")
     return Take(Path(clip), prompt or "", Path(image) if image else None)

@@ -88,8 +88,13 @@ class RewardSettings(Section):
 
     @field_validator("plugins", mode="before")
     @classmethod
-    def _without_removed(cls, plugins: Any) -> Any:
-        return {name: plugin for name, plugin in plugins.items() if plugin} if isinstance(plugins, dict) else plugins
+    def _written_out(cls, plugins: Any) -> Any:
+        """Drop the plug-ins that are set to null, and take a bare reference for `use`."""
+        if not isinstance(plugins, dict):
+            return plugins
+        return {
+            name: {"use": plugin} if isinstance(plugin, str) else plugin for name, plugin in plugins.items() if plugin
+        }
 
     @model_validator(mode="after")
     def _always_applies(self) -> Self:

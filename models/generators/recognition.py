@@ -17,8 +17,10 @@ PLACE = "generator.family"
 
 def load_family(name: str) -> Family:
     family = plugins.load(plugins.full_reference(name, FAMILIES, PLACE), PLACE)
-    if not (isinstance(family, type) and issubclass(family, Family)):
-        raise UserError(f"{PLACE} is {name}, which is not a subclass of anialign.Family.")
+    is_family = isinstance(family, type) and issubclass(family, Family) and not family.__abstractmethods__
+    if not (is_family and hasattr(family, "presets") and hasattr(family, "schedulers")):
+        needed = "`presets`, `schedulers` and `model_class`"
+        raise UserError(f"{PLACE} is {name}, which is not a subclass of anialign.Family with {needed}.")
     return family()
 
 

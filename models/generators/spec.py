@@ -169,7 +169,8 @@ class LazyGenerator(GeneratorSpec):
         from anialign.models.generators.parts import Parts
 
         parts, device = Parts(self.folder, self.files), resolve_device(self.device)
-        return self.family.model_class()(parts, self.preset, self.sampler, self.compute, device, self.settings.fp8)
+        with self.blamed("when its model was made"):
+            return self.family.model_class()(parts, self.preset, self.sampler, self.compute, device, self.settings.fp8)
 
     def unload(self) -> None:
         if vars(self).pop("model", None):

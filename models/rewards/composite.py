@@ -8,6 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Self
 
+from anialign import workspace
 from anialign.config.settings import RewardPlugin, RewardSettings
 from anialign.errors import PluginError, UserError
 from anialign.io.cache import folder_digest
@@ -21,6 +22,7 @@ from anialign.models.rewards.anime.model import AnimeReward
 from anialign.models.rewards.base import Judgement, RewardModel, Sample, Scores, Take, weighted_mean
 from anialign.models.rewards.plugin import PluginReward
 from anialign.models.work_queue import ALONE, WorkQueue
+from anialign.plugins import search_in
 
 PLUGIN_BATCH = 8
 # A plug-in's name becomes a column of score tables, a key beside each candidate's files, and a measure.
@@ -49,6 +51,10 @@ class CompositeReward(RewardModel):
     @classmethod
     def from_folder(cls, folder: Path, device: Device = None, caches: bool = False) -> Self:
         stored = read_manifest(folder, "reward").get("plugins", {})
+        # A reward's plug-ins may lie in its workspace, from wherever it is loaded.
+        for parent in folder.resolve().parents if stored else ():
+            if (parent / workspace.GRAPH).is_file():
+                search_in(parent)
         plugins = [PluginReward(name, entry["use"], entry["weight"], device, caches) for name, entry in stored.items()]
         changed = [plugin for plugin in plugins if plugin.fingerprint != stored[plugin.name]["fingerprint"]]
         for plugin in changed:

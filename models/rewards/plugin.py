@@ -93,7 +93,9 @@ class PluginReward(RewardModel):
         return [self._checked(item, value) for item, value in zip(batch, values, strict=True)]
 
     def _checked(self, item: Sample | Take, value: Any) -> float | None:
-        score = value.tolist() if hasattr(value, "tolist") else value
+        # A network's head gives each score in a list of one.
+        score = value.item() if math.prod(getattr(value, "shape", (0,))) == 1 else value
+        score = score[0] if isinstance(score, list) and len(score) == 1 else score
         if score is None:
             return None
         if not isinstance(score, int | float) or not 0 <= score <= 1:
@@ -106,6 +108,8 @@ class PluginReward(RewardModel):
             takes_device = "device" in inspect.signature(self._plugin).parameters
             bound = partial(self._plugin, device=resolve_device(self.device)) if takes_device else self._plugin
             return bound() if isinstance(self._plugin, type) else bound
+        except UserError:
+            raise
         except Exception as error:
             raise UserError(f"The reward plug-in {self.name} cannot be set up: {plugins.described(error)}") from error
 

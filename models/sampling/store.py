@@ -193,7 +193,7 @@ class SampleStore:
         model = self.generator.model
         if not self.has(samples[0].negative):
             with self.generator.blamed("on the negative prompt"):
-                negative = model.encode_text(self.sampler.negative_prompt)
+                negative = model.encode_text(self.sampler.negative_prompt).cpu()
             _write_tensors(self.folder / samples[0].negative, {"text": negative})
         self.queue.map(lambda name: self._encode(*wanted[name]), missing, f"{label}, encoding prompts", threads=False)
         model.encoders.clear()

@@ -152,6 +152,11 @@ class Trainer:
                 f"The algorithm {name} returned {repr(losses)[:100]} as its loss. It must be a tensor with a value "
                 f"for each of the {len(policy)} examples, computed from `policy`."
             )
-        if policy.isfinite().all() and reference.isfinite().all() and not losses.isfinite().all():
-            raise PluginError(f"The algorithm {name} returned {losses.tolist()} as its loss, from finite errors.")
+        if policy.isfinite().all() and reference.isfinite().all():
+            if not losses.isfinite().all():
+                raise PluginError(f"The algorithm {name} returned {losses.tolist()} as its loss, from finite errors.")
+            if not torch.autograd.grad(losses.sum(), policy, retain_graph=True)[0].isfinite().all():
+                raise PluginError(
+                    f"The algorithm {name} has a loss whose gradient is no number, as that of a square root at 0."
+                )
         return losses.sum()

@@ -14,6 +14,7 @@ from anialign.io.images import read_image, write_png
 from anialign.io.video import read_frames
 
 ROOT = Path(__file__).parents[2]
+MINE = Reward.of({"mine": lambda samples: np.full((len(samples), 1), 0.5)})
 GREY = np.full((3, 16, 16, 3), 128, np.uint8)
 
 
@@ -71,6 +72,12 @@ def test_frames_in_memory_score_as_their_file_does(drawn):
     assert list(table)[7:9] == ["light", "reward"]
 
 
+def test_a_given_prompt_replaces_a_samples_own_and_a_column_of_scores_is_taken():
+    by_prompt = Reward.of({"waves": lambda samples: [sample.prompt == "waves" for sample in samples]})
+    assert by_prompt.score([Sample(GREY, 8, "jumps")] * 2, ["waves", None])["reward"].tolist() == [1, 0]
+    assert MINE.score(Sample(GREY, 8))["reward"].tolist() == [0.5]
+
+
 def fails_on_the_second(samples):
     return [1 / (sample.name != "second") for sample in samples]
 
@@ -124,11 +131,19 @@ def test_a_class_is_made_once_on_its_device_and_cannot_change_what_others_see():
         (lambda c: Generator().sample(Condition("a girl waves")), "cel-tiny needs a first frame"),
         (lambda c: Generator().sample(Condition("a girl waves", "gone.png")), "gone.png: no such file"),
         (lambda c: Generator().sample(c[:2], [1]), "one for each of the 2"),
+        (lambda c: Generator(device="gpu").sample(c[0]), "The device 'gpu' is unknown"),
+        (lambda c: Generator().save(c[0], "notes.txt"), "ends in .mp4"),
+        (lambda c: train(Generator(), len, c, "x"), "Make one with Reward.load"),
+        (lambda c: Reward.load("smal"), "small, standard, large"),
+        (lambda c: Reward.of([len]), "by name"),
+        (lambda c: Reward.of({"a": len}, {"b": 2}), "weights has 'b'"),
+        (lambda c: Reward.of({"a": len}, {"a": -1}), "The weight of a is -1"),
+        (lambda c: Reward.of({"a": len}, {"a": 0}), "Every weight is 0"),
         (lambda c: Sample(GREY / 255, 8), "frames is float64"),
         (lambda c: Reward.load("small").score([GREY]), "anialign.Sample"),
-        (lambda c: train(Generator(), None, c, "x", settings={"generator": {"steps": 2}}), "does not use the settings"),
-        (lambda c: train(Generator(), None, c, c[0].image.parent), "is not empty"),
-        (lambda c: evaluate(Generator(), None, c), "a generator with an adapter"),
+        (lambda c: train(Generator(), MINE, c, "x", settings={"generator": {"steps": 2}}), "does not use the settings"),
+        (lambda c: train(Generator(), MINE, c, c[0].image.parent), "is not empty"),
+        (lambda c: evaluate(Generator(), MINE, c), "a generator with an adapter"),
     ],
 )
 def test_bad_input_is_named(conditions, call, cause):

@@ -35,8 +35,10 @@ def test_a_reward_an_algorithm_and_a_family_go_through_a_whole_run(copied, shell
     version = MlflowClient(f"sqlite:///{copied}/mlflow.db").get_model_version("anime-generator", str(number))
     assert version.tags["algorithm"] == "hinge"
 
-    options = "--image", f"artifacts/candidates/{candidates[0]['image']}", "--out", "s.csv", "--html", "s.html"
-    shell("anialign", "score", f"samples/{candidates[0]['clip']}", "--reward", "artifacts/reward", *options, cwd=copied)
+    # From another folder, where the plug-in's package is not.
+    clip, image = (copied / "samples" / candidates[0][kind] for kind in ("clip", "image"))
+    options = "--image", image, "--out", copied / "s.csv", "--html", copied / "s.html"
+    shell("anialign", "score", clip, "--reward", copied / "artifacts/reward", *options, cwd=copied.parent)
     assert pd.read_csv(copied / "s.csv")["even_light"][0] == pytest.approx(candidates[0]["even_light"], abs=1e-6)
     assert "even_light" in (copied / "s.html").read_text()
 
@@ -58,7 +60,7 @@ def test_a_reward_an_algorithm_and_a_family_go_through_a_whole_run(copied, shell
             "reward.plugins.x.use=studio.rewards:even_ligt",
             "reward.plugins.x.use is studio.rewards:even_ligt, which cannot",
         ),
-        ("reward.plugins.motion.use=studio.rewards:even_light", "'motion' is taken"),
+        ("reward.plugins.motion=studio.rewards:even_light", "'motion' is taken"),
         ("finetune.algorithm=studio.rewards:even_light", "not a subclass of anialign.Algorithm"),
         ("finetune.algorithm=grpo", "Name one of sft, dpo, gapo, or yours"),
         ("generator.family=studio.losses:Hinge", "not a subclass of anialign.Family"),

@@ -121,6 +121,7 @@ def test_a_rollout_that_is_nan_is_not_trained_on(training_with):
         ({"loss": lambda _, __, reference, *___: reference[:, 0]}, "computed from `policy`"),
         ({"loss": lambda *_: None}, "returned None as its loss"),
         ({"loss": lambda _, policy, *__: (-policy[:, 0]).log()}, r"returned \[nan, nan\] as its loss"),
+        ({"loss": lambda _, policy, old, *__: (policy - old)[:, 0].abs().sqrt()}, "gradient is no number"),
         ({"batch": lambda *_: 1 / 0}, "raised ZeroDivisionError.* at step 1"),
         ({"batch": lambda *_: []}, "gave no list of anialign.Example at step 1"),
         ({"batch": lambda *_: ["a clip"]}, "gave no list of anialign.Example at step 1"),
