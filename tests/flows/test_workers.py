@@ -1,7 +1,10 @@
-"""Two single-threaded Prefect workers that share the workspace's file system."""
+"""Prefect workers that share the workspace's file system."""
+
+import time
 
 import psutil
 import pytest
+from own_stage import OwnStage
 from servers import Servers, claimants, kill_tree, services, started, wait_for
 
 from anialign.demo.dataset import write_demo_data
@@ -41,3 +44,16 @@ def test_a_tenth_more_prompts_are_shared_and_a_killed_workers_part_is_taken_up(s
     groups = load(folder / "artifacts/candidates/candidates.json")["groups"]
     assert [len(group["candidates"]) for group in groups] == [8] * 66
     assert before.items() <= {path: path.stat().st_mtime_ns for path in folder.glob("samples/clips/*")}.items()
+
+
+def test_a_worker_whose_stage_says_nothing_for_long_is_not_taken_for_lost(shell, free_port, tmp_path):
+    workspace = OwnStage(tmp_path / "ws", shell)
+    workspace.make("hold")
+    with services(workspace.folder, free_port) as (prefect, _):
+        team = {"PREFECT_API_URL": f"{prefect}/api", "ANIALIGN_WORKER_SILENCE": "45"}
+        with started(["anialign", "run", "work", "--on-workers"], workspace.folder, **team) as run:
+            workspace.wait_until_begun()
+            time.sleep(85)
+            (workspace.folder / "hold").unlink()
+            said = run.stderr.read()
+    assert (run.returncode, "A worker was lost" in said) == (0, False), said
