@@ -64,8 +64,12 @@ def stages_up_to(target: str | None = None) -> list[Stage]:
 
 def out_of_date(stages: list[Stage]) -> dict[str, str]:
     """Return the stages that will or may run, each with its reason."""
-    with repository() as repo:
-        status = repo.status([stage.name for stage in stages])
+    wanted, status = {stage.name for stage in stages}, {}
+    # `Repo.status` would parse dvc.lock again for each stage that it is given.
+    with repository() as repo, repo.lock:
+        for declared in repo.index.stages:
+            if declared.addressing in wanted:
+                status |= declared.status()
     # `prepare_run` has just done the work of `code`, so only a result that differs from dvc.lock counts.
     if status.get("code") == ["always changed"]:
         del status["code"]
