@@ -64,7 +64,8 @@ def stages_up_to(target: str | None = None) -> list[Stage]:
 
 def out_of_date(stages: list[Stage]) -> dict[str, str]:
     """Return the stages that will or may run, each with its reason."""
-    wanted, status = {stage.name for stage in stages}, {}
+    wanted = {stage.name for stage in stages}
+    status: dict[str, list[object]] = {}
     # `Repo.status` would parse dvc.lock again for each stage that it is given.
     with repository() as repo, repo.lock:
         for declared in repo.index.stages:
