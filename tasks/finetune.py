@@ -26,19 +26,23 @@ def run(settings: Settings, slot: str) -> None:
             write_manifest(folder, "adapter", {"objective": slot, "empty_because": empty_because})
         return
     finetuning = finetuning_for(settings, wanted_algorithms(settings)[slot])
-    if _is_stored(finetuning):
+    key = finetuning.key()
+    if _is_stored(finetuning, key):
         say(f"This adapter has been trained before, and is taken from {workspace.STORED_ADAPTERS}/.")
-    elif not _train(finetuning, settings, slot):
+    elif not _train(finetuning, key, settings, slot):
         return
     with atomic_write(workspace.ADAPTERS / slot) as folder:
-        shutil.copytree(workspace.STORED_ADAPTERS / finetuning.key(), folder)
+        shutil.copytree(workspace.STORED_ADAPTERS / key, folder)
         # The same weights may lie at another path by now.
         write_manifest(folder, "adapter", read_manifest(folder, "adapter") | {"base": finetuning.generator.record})
 
 
 def needs_devices(settings: Settings, slot: str) -> bool:
     """Whether there is anything to train."""
-    return not (_why_empty(settings, slot) or _is_stored(finetuning_for(settings, wanted_algorithms(settings)[slot])))
+    if _why_empty(settings, slot):
+        return False
+    finetuning = finetuning_for(settings, wanted_algorithms(settings)[slot])
+    return not _is_stored(finetuning, finetuning.key())
 
 
 def finetuning_for(settings: Settings, algorithm: str) -> Finetuning:
@@ -66,18 +70,18 @@ def _why_empty(settings: Settings, slot: str) -> str | None:
     return f"objectives.{slot} is off"
 
 
-def _is_stored(finetuning: Finetuning) -> bool:
+def _is_stored(finetuning: Finetuning, key: str) -> bool:
     # A folder that comes over a remote arrives file by file.
     names = "adapter.json", "history.json", *ADAPTER_FILES[: finetuning.generator.preset.experts]
-    folder = workspace.STORED_ADAPTERS / finetuning.key()
+    folder = workspace.STORED_ADAPTERS / key
     return all((folder / name).is_file() and (folder / name).stat().st_size for name in names)
 
 
-def _train(finetuning: Finetuning, settings: Settings, slot: str) -> bool:
+def _train(finetuning: Finetuning, key: str, settings: Settings, slot: str) -> bool:
     """Train into the store of adapters. Return whether this is the main process, which alone writes."""
     from anialign.models.training.distributed import Distributed
 
-    distributed, key = Distributed(), finetuning.key()
+    distributed = Distributed()
     work, used = workspace.CHECKPOINTS / slot / key, {"finetune": finetuning.used_settings}
     with tracked(f"finetune@{slot}", settings, used) if distributed.is_main else nullcontext():
         training = finetuning.training(work, distributed, lambda metrics: _log(metrics, work))

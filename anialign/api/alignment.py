@@ -4,7 +4,7 @@ import shutil
 import uuid
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from anialign.api.generator import File, Generator, as_conditions
 from anialign.api.reward import Reward
@@ -13,7 +13,7 @@ from anialign.errors import UserError
 from anialign.io.files import refuse_full, write_text
 from anialign.io.formats import read_manifest
 from anialign.io.progress import say
-from anialign.models.algorithms.base import load_algorithm
+from anialign.models.algorithms.base import Algorithm, load_algorithm
 from anialign.models.evaluation.contenders import Contenders
 from anialign.models.generators.spec import LazyGenerator
 from anialign.models.sampling.calibration import choose_shortcuts
@@ -25,9 +25,6 @@ from anialign.models.training.finetuning import Finetuning
 from anialign.reports.destinations import check_report_page
 from anialign.reports.evaluation import evaluation_page
 
-if TYPE_CHECKING:
-    from anialign.models.algorithms.base import Algorithm
-
 
 def train(
     generator: Generator,
@@ -36,7 +33,7 @@ def train(
     out: File,
     *,
     validation: Iterable[Condition] = (),
-    algorithm: "str | Algorithm | type[Algorithm] | None" = None,
+    algorithm: str | Algorithm | type[Algorithm] | None = None,
     settings: Mapping[str, Any] | None = None,
 ) -> Generator:
     """Sample and score candidates, mine pairs, and train an adapter into the new folder `out`. Return it on its model.

@@ -10,7 +10,7 @@ from os import PathLike
 from pathlib import Path
 from typing import Any, Self
 
-from anialign.config.settings import Compute, Settings
+from anialign.config.settings import Settings
 from anialign.errors import UserError
 from anialign.io.files import atomic_write
 from anialign.io.images import read_image
@@ -42,7 +42,7 @@ class Generator:
     def from_adapter(cls, adapter: File, *, device: Device = None, store: File | None = None) -> Self:
         """Return the generator that an adapter folder was trained on, with that adapter."""
         generator = cls.__new__(cls)
-        generator.base, generator.store = LazyGenerator.behind(Path(adapter), Compute(), device), store
+        generator.base, generator.store = LazyGenerator.behind(Path(adapter), device=device), store
         return generator.with_adapter(adapter)
 
     def with_adapter(self, adapter: File | None) -> Self:

@@ -17,11 +17,10 @@ from anialign.io.formats import read_manifest, write_manifest
 from anialign.models.devices import Device
 from anialign.models.evaluation.metrics.catalogue import MEASURES
 from anialign.models.hub import SUFFIXES
-from anialign.models.parallel import batched
+from anialign.models.parallel import batched, thread_map
 from anialign.models.rewards.anime.model import AnimeReward
 from anialign.models.rewards.base import Judgement, RewardModel, Sample, Scores, Take, weighted_mean
 from anialign.models.rewards.plugin import PluginReward
-from anialign.models.work_queue import ALONE, WorkQueue
 from anialign.plugins import search_in
 
 PLUGIN_BATCH = 8
@@ -103,8 +102,8 @@ class CompositeReward(RewardModel):
             judgements.append(Judgement(scores | {"reward": total}, parts[0].size, notes))
         return judgements
 
-    def score(self, takes: Sequence[Take], label: str, queue: WorkQueue = ALONE) -> list[Scores]:
-        batches = queue.map(self, batched(takes, self.batch_size), label)
+    def score(self, takes: Sequence[Take], label: str) -> list[Scores]:
+        batches = thread_map(self, batched(takes, self.batch_size), label)
         return [judgement.scores for batch in batches for judgement in batch]
 
 
