@@ -91,6 +91,7 @@ evaluate:
     instruction:
     frames:
   truth: anialign.demo.truth:true_quality
+  judges: {}
 compute:
   offload: false
   compile: false

@@ -15,6 +15,10 @@ class PluginError(UserError):
     """A plug-in raised, or returned nonsense, for the clip that the message names."""
 
 
+class RewardUnavailable(UserError):
+    """A plug-in's server or model can score no clip at all, so there is no use in trying the others."""
+
+
 class RunError(Exception):
     """A stage or a server failed, and has already said why. Exit status 1."""
 

@@ -8,6 +8,8 @@ from anialign.errors import UserError
 
 # No pickles and no code.
 SUFFIXES = (".json", ".model", ".safetensors", ".txt")
+CHAT_SUFFIXES = (*SUFFIXES, ".jinja")
+"""A chat model has a template too, which transformers renders in a sandbox."""
 
 
 @cache

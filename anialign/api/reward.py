@@ -25,6 +25,8 @@ from anialign.workspace.registry import is_uri, registered_folder
 
 File = str | PathLike[str]
 Plugins = Mapping[str, str | RewardFunction]
+Options = Mapping[str, Mapping[str, Any]]
+"""The options of plug-ins, by their names."""
 
 
 class Reward:
@@ -50,11 +52,19 @@ class Reward:
         return cls(model.with_characters(Path(characters)) if characters else model, device)
 
     @classmethod
-    def of(cls, plugins: Plugins, weights: Mapping[str, float] | None = None, device: Device = None) -> "Reward":
+    def of(
+        cls,
+        plugins: Plugins,
+        weights: Mapping[str, float] | None = None,
+        device: Device = None,
+        options: Options | None = None,
+    ) -> "Reward":
         """Return a reward of plug-ins alone. Each is a function, a class or `package.module:name`, and weighs 1."""
-        return cls(CompositeReward(None), device).with_plugins(plugins, weights)
+        return cls(CompositeReward(None), device).with_plugins(plugins, weights, options)
 
-    def with_plugins(self, plugins: Plugins, weights: Mapping[str, float] | None = None) -> "Reward":
+    def with_plugins(
+        self, plugins: Plugins, weights: Mapping[str, float] | None = None, options: Options | None = None
+    ) -> "Reward":
         """Return this reward with more plug-ins."""
         if not (isinstance(plugins, Mapping) and plugins and isinstance(weights or {}, Mapping)):
             raise UserError('Give plug-ins and weights by name, as in Reward.of({"mine": function}, {"mine": 2}).')
@@ -64,8 +74,14 @@ class Reward:
                 raise UserError(f"weights has {name!r}, which is not among these plug-ins ({', '.join(plugins)}).")
             if not (isinstance(weight, Real) and 0 <= float(weight) < math.inf):
                 raise UserError(f"The weight of {name} is {weight!r}, and must be a number from 0 up.")
+        options = options or {}
+        if not isinstance(options, Mapping) or options.keys() - plugins.keys():
+            raise UserError(f"Give options under the names of these plug-ins ({', '.join(plugins)}).")
         kept = [plugin for plugin in self.model.plugins if plugin.name not in plugins]
-        added = [PluginReward(name, use, weights[name], self.device) for name, use in plugins.items()]
+        added = [
+            PluginReward(name, use, weights[name], self.device, options=options.get(name))
+            for name, use in plugins.items()
+        ]
         model = CompositeReward(self.model.anime, kept + added)
         if not any(model.weights.values()):
             raise UserError("Every weight is 0, so there would be no reward. Raise one.")

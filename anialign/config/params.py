@@ -9,6 +9,7 @@ from typing import Any
 
 from ruamel.yaml import YAML, YAMLError
 
+from anialign.config.credentials import SECRET_SETTING
 from anialign.config.settings import Roles, Settings, declared, merge
 from anialign.errors import UserError
 from anialign.io.files import write_text
@@ -32,9 +33,11 @@ def parse_assignments(assignments: Sequence[str]) -> dict[str, Any]:
     changes: dict[str, Any] = {}
     for assignment in assignments:
         key, equals, text = assignment.partition("=")
+        is_secret = bool(SECRET_SETTING.search(assignment))
+        place = f"--set {SECRET_SETTING.split(key)[0]}…" if is_secret else f"--set {assignment}"
         if not equals:
-            raise UserError(f"--set {assignment}: write KEY=VALUE, as in --set finetune.beta=300.")
-        value = _parse_yaml(text, f"--set {assignment}", YAML(typ="safe"))
+            raise UserError(f"{place}: write KEY=VALUE, as in --set finetune.beta=300.")
+        value = _parse_yaml(text, place, YAML(typ="safe"), is_secret)
         for name in reversed(key.strip().split(".")):
             value = {name: value}
         merge(changes, value)
@@ -133,8 +136,12 @@ def _document(path: Path, yaml: YAML) -> MutableMapping[str, Any]:
     return document
 
 
-def _parse_yaml(text: str | bytes, place: str, yaml: YAML) -> Any:
+def _parse_yaml(text: str | bytes, place: str, yaml: YAML, is_secret: bool = False) -> Any:
     try:
         return yaml.load(text)
     except YAMLError as error:
+        # The parser's message quotes the text.
+        if is_secret or SECRET_SETTING.search(text if isinstance(text, str) else text.decode(errors="replace")):
+            line = f", at line {mark.line + 1}" if (mark := getattr(error, "problem_mark", None)) else ""
+            raise UserError(f"{place}: not valid YAML{line}. It is not shown, since it may hold a key.") from None
         raise UserError(f"{place}: not valid YAML. {error}") from error

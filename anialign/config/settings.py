@@ -7,11 +7,16 @@ from typing import Any, Literal, Self
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator, model_validator
 from pydantic.fields import FieldInfo
 
+from anialign.config.credentials import refuse_credentials
+from anialign.config.plugin_options import checked_options
 from anialign.errors import UserError
 
 
 class Section(BaseModel):
-    model_config = ConfigDict(extra="forbid", use_attribute_docstrings=True, allow_inf_nan=False)
+    # A refused input may be a key.
+    model_config = ConfigDict(
+        extra="forbid", use_attribute_docstrings=True, allow_inf_nan=False, hide_input_in_errors=True
+    )
 
 
 class RatingsSettings(Section):
@@ -69,9 +74,33 @@ class Roles(Section):
     """A BLIP model that compares each masked character with its reference."""
 
 
-class RewardPlugin(Section):
+class Plugin(Section):
     use: str = Field(min_length=1)
+    options: dict[str, Any] = {}
+
+    @model_validator(mode="before")
+    @classmethod
+    def _has_sound_options(cls, plugin: Any) -> Any:
+        """Check the options before pydantic does, whose errors repeat their input."""
+        if not isinstance(plugin, dict):
+            return plugin
+        return plugin | {"options": checked_options(str(plugin.get("use")), plugin.get("options") or {})}
+
+
+class RewardPlugin(Plugin):
     weight: float = Field(1.0, ge=0)
+
+
+class JudgePlugin(Plugin):
+    tolerance: float = Field(0.02, ge=0, le=1)
+
+
+def _written_out(plugins: Any) -> Any:
+    """Drop the plug-ins that are set to null, and take a bare reference for `use`."""
+    if not isinstance(plugins, dict):
+        raise ValueError("give the plug-ins by name, as in {mine: {use: package.module:name}}")
+    refuse_credentials(plugins)
+    return {name: {"use": plugin} if isinstance(plugin, str) else plugin for name, plugin in plugins.items() if plugin}
 
 
 class RewardSettings(Section):
@@ -84,17 +113,9 @@ class RewardSettings(Section):
     probe_clips: int = Field(6, ge=1, le=1000)
     """Rated clips, held-out ones first, whose spoiled copies the trained reward is tried on."""
     plugins: dict[str, RewardPlugin] = {}
-    """Rewards of your own by name, each with `use` (`package.module:name`) and `weight` (1). `null` removes one."""
+    """Rewards by name: `use` (`judge`, `remote` or `module:name`), `options` and `weight` (1). `null` removes one."""
 
-    @field_validator("plugins", mode="before")
-    @classmethod
-    def _written_out(cls, plugins: Any) -> Any:
-        """Drop the plug-ins that are set to null, and take a bare reference for `use`."""
-        if not isinstance(plugins, dict):
-            return plugins
-        return {
-            name: {"use": plugin} if isinstance(plugin, str) else plugin for name, plugin in plugins.items() if plugin
-        }
+    _plugins = field_validator("plugins", mode="before")(_written_out)
 
     @model_validator(mode="after")
     def _always_applies(self) -> Self:
@@ -235,6 +256,10 @@ class EvaluateSettings(Section):
     videoscore: VideoScoreSettings = VideoScoreSettings()
     truth: str | None = Field(None, pattern=r"^[\w.]+:\w+$")
     """`module:function` that takes (frames, prompt, image path) and gives true quality. Reported, never used."""
+    judges: dict[str, JudgePlugin] = {}
+    """Plug-ins that score only the test clips, for the gate: by name, with `use`, `options` and `tolerance` (0.02)."""
+
+    _judges = field_validator("judges", mode="before")(_written_out)
 
 
 class Compute(Section):
@@ -307,6 +332,8 @@ def _explain(place: str, problem: Mapping[str, Any]) -> str:
     key = ".".join(map(str, problem["loc"]))
     if problem["type"] == "value_error":
         return f"{place}: {key}: {problem['ctx']['error']}."
+    if problem["type"] == "missing":
+        return f"{place}: {key} must be set."
     if problem["type"] != "extra_forbidden":
         return f"{place}: {key} is {problem['input']!r}. {problem['msg']}."
     key = next(flatten({key: problem["input"]}), (key,))[0]

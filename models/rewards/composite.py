@@ -34,9 +34,7 @@ TAKEN_NAMES = {
 
 class CompositeReward(RewardModel):
     def __init__(self, anime: AnimeReward | None, plugins: Sequence[PluginReward] = (), fingerprint: str = "") -> None:
-        for name in (plugin.name for plugin in plugins):
-            if name in TAKEN_NAMES or not re.fullmatch(r"[^\W\d][\w-]*", name):
-                raise UserError(f"reward.plugins: {name!r} is taken, or is no plain word. Name the plug-in otherwise.")
+        check_names(plugins)
         self.anime, self.plugins = anime, list(plugins)
         self.members: list[RewardModel] = [*([anime] if anime else []), *plugins]
         self.weights = {name: weight for member in self.members for name, weight in member.weights.items()}
@@ -54,11 +52,14 @@ class CompositeReward(RewardModel):
         for parent in folder.resolve().parents if stored else ():
             if (parent / workspace.GRAPH).is_file():
                 search_in(parent)
-        plugins = [PluginReward(name, entry["use"], entry["weight"], device, caches) for name, entry in stored.items()]
+        plugins = [
+            PluginReward(name, entry["use"], entry["weight"], device, caches, entry.get("options"))
+            for name, entry in stored.items()
+        ]
         changed = [plugin for plugin in plugins if plugin.fingerprint != stored[plugin.name]["fingerprint"]]
         for plugin in changed:
             warnings.warn(f"{plugin.use} has changed since this reward was stored, so scores may differ.", stacklevel=2)
-        content = folder_digest(folder, SUFFIXES)
+        content = _content_digest(folder)
         fingerprint = digest(content, [plugin.fingerprint for plugin in changed]) if changed else content
         return cls(AnimeReward.from_folder(folder, device), plugins, fingerprint)
 
@@ -67,6 +68,7 @@ class CompositeReward(RewardModel):
         manifest = self.anime.save(folder)
         plugins = {
             plugin.name: {"use": plugin.use, "weight": self.weights[plugin.name], "fingerprint": plugin.fingerprint}
+            | ({"options": plugin.options} if plugin.options else {})
             for plugin in self.plugins
         }
         # Without plug-ins it is still format 1, so that the same reward keeps the same content.
@@ -108,7 +110,25 @@ class CompositeReward(RewardModel):
 
 
 def plugin_rewards(settings: Mapping[str, RewardPlugin], device: Device = None) -> list[PluginReward]:
-    return [PluginReward(name, plugin.use, plugin.weight, device) for name, plugin in settings.items()]
+    return [
+        PluginReward(name, plugin.use, plugin.weight, device, options=plugin.options)
+        for name, plugin in settings.items()
+    ]
+
+
+def check_names(plugins: Sequence[PluginReward]) -> None:
+    for plugin in plugins:
+        if (name := plugin.name) in TAKEN_NAMES or not re.fullmatch(r"[^\W\d][\w-]*", name):
+            raise UserError(f"{plugin.section}: {name!r} is taken, or is no plain word. Name the plug-in otherwise.")
+
+
+def _content_digest(folder: Path) -> str:
+    """Name a stored reward. Options count through their plug-in's fingerprint, so a new timeout retrains nothing."""
+    manifest = read_manifest(folder, "reward")
+    options = [entry.pop("options", None) for entry in manifest.get("plugins", {}).values()]
+    if not any(options):
+        return folder_digest(folder, SUFFIXES)
+    return digest(manifest, folder_digest(folder, SUFFIXES, without=["reward.json"]))
 
 
 def total(scores: Scores) -> float:

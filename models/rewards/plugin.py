@@ -2,52 +2,90 @@
 
 import inspect
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from copy import deepcopy
 from functools import cached_property, partial
+from pathlib import Path
 from threading import Lock
 from typing import Any
 
 import numpy as np
 
 from anialign import plugins
-from anialign.errors import PluginError, UserError, shortage
-from anialign.io.cache import cached, is_cached
+from anialign.config.plugin_options import BUILT_IN_OPTIONS, TRANSPORT, checked_options
+from anialign.errors import PluginError, RewardUnavailable, UserError, shortage
+from anialign.io.cache import cached, folder_digest, is_cached
 from anialign.io.files import digest
 from anialign.io.video import READER_DIGEST, clip_digest
 from anialign.models.devices import Device, resolve_device
+from anialign.models.hub import CHAT_SUFFIXES
 from anialign.models.rewards import REWARDS
 from anialign.models.rewards.base import Judgement, RewardModel, Sample, Take
 
 RewardFunction = Callable[..., Any]
 """A function from a list of samples to a list of scores, or a class whose instances are such functions.
 
-It is handed its device if it has a parameter `device`.
+It is handed its device if it has a parameter `device`, and its options if it has a parameter `options`.
 """
 
 
 class PluginReward(RewardModel):
     def __init__(
-        self, name: str, use: str | RewardFunction, weight: float = 1, device: Device = None, caches: bool = False
+        self,
+        name: str,
+        use: str | RewardFunction,
+        weight: float = 1,
+        device: Device = None,
+        caches: bool = False,
+        options: Mapping[str, Any] | None = None,
+        section: str = "reward.plugins",
     ) -> None:
         """With `caches`, the scores of files are kept under the plug-in's fingerprint."""
         self.name, self.weights, self.device, self.caches = name, {name: weight}, device, caches
-        self.place = f"reward.plugins.{name}.use"
+        self.section, self.place = section, f"{section}.{name}.use"
         self.use = plugins.full_reference(use, REWARDS, self.place) if isinstance(use, str) else use
         self._plugin = plugins.load(self.use, self.place) if isinstance(self.use, str) else self.use
         if not callable(self._plugin):
             raise UserError(f"{self.place} is {use}, which is neither a function nor a class.")
+        self._built_in = next((short for short in BUILT_IN_OPTIONS if REWARDS[short] == self.use), "")
+        try:
+            self.options = checked_options(self._built_in, options or {})
+        except ValueError as error:
+            raise UserError(f"{section}.{name}: {error}.") from None
+        # Handed over as keywords, a stored reward's options could call any class at all, such as subprocess.Popen.
+        if self.options and "options" not in _parameters(self._plugin):
+            raise UserError(f"{section}.{name} has options, but {self.title} has no parameter `options` to take them.")
         # Nothing says that a user's code can be called from two threads at once.
         self._lock = Lock()
 
     @property
     def title(self) -> str:
+        if self._built_in:
+            return f"{self._built_in}: {self.options.get('model') or self.options['url']}"
         return self.use if isinstance(self.use, str) else getattr(self.use, "__name__", type(self.use).__name__)
 
     @cached_property
     def fingerprint(self) -> str:
         if not isinstance(self.use, str):
             raise UserError(f"The reward {self.name} was given as an object. To store it, name it as module:name.")
-        return plugins.fingerprint(self.use, self.place)
+        code = plugins.fingerprint(self.use, self.place)
+        if (
+            self._built_in == "judge"
+            and "url" not in self.options
+            and Path(model := str(self.options["model"])).is_dir()
+        ):
+            return digest(code, self._scoring_options, folder_digest(Path(model), CHAT_SUFFIXES))
+        return digest(code, self._scoring_options) if self.options else code
+
+    def scores_as(self, other: "PluginReward") -> bool:
+        """Return whether both are the same code with the same options, apart from those that change no score."""
+        return self._plugin is other._plugin and self._scoring_options == other._scoring_options
+
+    @property
+    def _scoring_options(self) -> dict[str, Any]:
+        if not self._built_in:
+            return self.options
+        return BUILT_IN_OPTIONS[self._built_in].model_validate(self.options).model_dump(mode="json", exclude=TRANSPORT)
 
     def __call__(self, batch: Sequence[Sample | Take]) -> list[Judgement]:
         keys = [self._key(item) for item in batch]
@@ -80,13 +118,16 @@ class PluginReward(RewardModel):
             returned = function(samples)
             # A generator does its work only now.
             returned = list(returned) if inspect.isgenerator(returned) else returned
+        except RewardUnavailable as error:
+            raise RewardUnavailable(f"{self.section}.{self.name}: {error}.") from error
         except (Exception, SystemExit) as error:
             if shortage(error):
                 raise
             # Alone, the clip at fault raises its own error.
             for item in batch if len(batch) > 1 else ():
                 self._scores([item], [item.load()])
-            raise self._error(batch, f"raised {plugins.described(error)}") from error
+            cause = f"failed: {error}" if isinstance(error, PluginError) else f"raised {plugins.described(error)}"
+            raise self._error(batch, cause) from error
         values = returned.tolist() if hasattr(returned, "tolist") else returned
         if not isinstance(values, list | tuple) or len(values) != len(batch):
             raise self._error(batch, f"returned {repr(returned)[:100]}, and not a list of {len(batch)} score(s)")
@@ -105,8 +146,9 @@ class PluginReward(RewardModel):
     @cached_property
     def _function(self) -> RewardFunction:
         try:
-            takes_device = "device" in inspect.signature(self._plugin).parameters
-            bound = partial(self._plugin, device=resolve_device(self.device)) if takes_device else self._plugin
+            offered = {"device": lambda: resolve_device(self.device), "options": lambda: deepcopy(self.options)}
+            wanted = _parameters(self._plugin)
+            bound = partial(self._plugin, **{name: make() for name, make in offered.items() if name in wanted})
             return bound() if isinstance(self._plugin, type) else bound
         except UserError:
             raise
@@ -116,6 +158,14 @@ class PluginReward(RewardModel):
     def _error(self, batch: Sequence[Sample | Take], cause: str) -> PluginError:
         more = f" and {len(batch) - 1} more" if len(batch) > 1 else ""
         return PluginError(f"{batch[0].name}{more}: the reward plug-in {self.name} ({self.title}) {cause}.")
+
+
+def _parameters(plugin: RewardFunction) -> set[str]:
+    try:
+        return set(inspect.signature(plugin).parameters)
+    except ValueError:
+        # Code written in C may have no signature.
+        return set()
 
 
 def _size(sample: Sample) -> dict[str, int]:

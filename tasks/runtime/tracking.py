@@ -5,6 +5,7 @@ A stage writes to a journal, and `delivery` takes that to MLflow. So no metric i
 
 import json
 import os
+import re
 import shutil
 import subprocess
 import time
@@ -32,7 +33,9 @@ def tracked(name: str, settings: Settings, used: Mapping[str, Any] | None = None
     journal, status = JOURNALS / f"{time.time_ns()}-{uuid.uuid4().hex[:6]}", "FAILED"
     journal.mkdir(parents=True)
     _open.append(journal)
-    params = {key: str(value) for key, value in flatten(settings.changed(used or {}).model_dump(exclude={"tables"}))}
+    values = flatten(settings.changed(used or {}).model_dump(exclude={"tables"}))
+    # A plug-in's options can have any names, and MLflow refuses most punctuation in one.
+    params = {re.sub(r"[^\w.-]", "_", key)[:250]: str(value) for key, value in values}
     _note(name=name, tags=origin(), params=params)
     # The run that started this stage delivers for it, which saves each stage the import of MLflow.
     with nullcontext() if OWNER in os.environ else delivering():
