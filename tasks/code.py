@@ -1,15 +1,19 @@
 """Stage: hash the code that each other stage runs, and the weights and judges that lie on this machine."""
 
 import json
+import os
 from collections.abc import Iterable
 from pathlib import Path
 
 from anialign import plugins, workspace
+from anialign.config.plugin_options import BUILT_IN_OPTIONS
 from anialign.config.settings import Settings
 from anialign.io.cache import folder_digest, remembered_digest
 from anialign.io.files import digest, file_digest, write_text
 from anialign.io.fingerprints import code_digest, imported_files
+from anialign.io.progress import say
 from anialign.models.algorithms import SLOTS, wanted_algorithms
+from anialign.models.evaluation.judges import held_out_judges
 from anialign.models.evaluation.metrics.vbench_installation import installation_digest
 from anialign.models.generators import FAMILIES
 from anialign.models.generators.recognition import PLACE
@@ -29,6 +33,10 @@ PAGES = workspace.PACKAGE / "reports/pages.py"
 
 def run(settings: Settings) -> None:
     write_text(workspace.CODE_HASHES, as_yaml(code_hashes(settings)))
+    for plugin in (*settings.reward.plugins.values(), *settings.evaluate.judges.values()):
+        # No error, since the stages that need it may run on another machine.
+        if plugin.use in BUILT_IN_OPTIONS and (name := plugin.options.get("key_variable")) and not os.environ.get(name):
+            say(f"{name} is not set here. The stages that score clips will need the server's key in it.")
 
 
 def as_yaml(hashes: dict[str, str]) -> str:
@@ -47,6 +55,7 @@ def code_hashes(settings: Settings) -> dict[str, str]:
     is_local = Path(generator.preset.pipeline).is_dir()
     weights = generator.digest if is_local else list(map(remembered_digest, generator.files))
     judges = evaluate.network, evaluate.videoscore.model, evaluate.videoscore.instruction
+    held_out = [judge.fingerprint for judge in held_out_judges(evaluate.judges, rewards)]
     return {
         **{stage: _stage_hash(stage) for stage in stages},
         "extraction": extraction_code(),
@@ -61,7 +70,7 @@ def code_hashes(settings: Settings) -> dict[str, str]:
         "generator_weights": digest(weights, lora_digests(generator.sampler.loras + start)),
         "render_weights": digest(lora_digests(generator.rendering(evaluate.render).loras)),
         "backbone_weights": digest(_local_digests(settings.reward.roles.model_dump().values())),
-        "judges": digest(_local_digests(judges), installation_digest(evaluate.vbench)),
+        "judges": digest(_local_digests(judges), installation_digest(evaluate.vbench), *held_out),
     }
 
 

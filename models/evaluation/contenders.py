@@ -96,7 +96,7 @@ class Contenders:
             for name in values
             if name not in (BASELINE, judged)
         }
-        report["reasons"] = objections(candidate, settings.min_motion_ratio, settings.max_drift)
+        report["reasons"] = objections(candidate, settings.min_motion_ratio, settings.max_drift, settings.judges)
         if champion and champion.trouble:
             report["reasons"].append(f"it cannot be compared with the present champion ({champion.trouble})")
         return Evaluation(verdict(report.pop("reasons"), len(conditions), judged, reward) | report, cases, measured)

@@ -1,6 +1,6 @@
 """Whether a tuned model may become the champion."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -36,7 +36,9 @@ def harms(
     return fallen
 
 
-def objections(results: Mapping[str, Any], min_motion_ratio: float, max_drift: float) -> list[str]:
+def objections(
+    results: Mapping[str, Any], min_motion_ratio: float, max_drift: float, judges: Iterable[str] = ()
+) -> list[str]:
     """Return the reasons why a variant must not become the champion. There are none when it may."""
     reward, motion, drift = results["reward_gain"], results["motion_ratio"]["mean"], results.get("drift")
     reasons = []
@@ -56,6 +58,10 @@ def objections(results: Mapping[str, Any], min_motion_ratio: float, max_drift: f
             reasons.append(f"{LOST}: {whose} preferred the {other} ({study['loss']:.0%} to {study['win']:.0%})")
     if (lead := results.get("against_champion")) and (lead["mean"] < -CHAMPION_TOLERANCE or _below(lead, 0)):
         reasons.append(f"its reward is {-lead['mean']:.3f} below the present champion's")
+    for name in judges:
+        # Without an interval no fall is ever sure, and the judge would pass anything.
+        if reward["low"] is not None and results["gains"].get(name, {}).get("low") is None:
+            reasons.append(f"the judge {name} scored fewer than {FEWEST_PROMPTS} of the test prompts")
     return reasons + list(results["harms"].values())
 
 

@@ -12,11 +12,21 @@ from anialign.errors import BadMedia, UserError
 from anialign.io.progress import say, track
 from anialign.io.video import read_frames
 from anialign.models.devices import Device
+from anialign.models.evaluation.judges import held_out_judges
 from anialign.models.evaluation.metrics.built_in import BuiltIn, diversity
-from anialign.models.evaluation.metrics.catalogue import MEASURES, VBENCH, VIDEOSCORE, Measure, measures_with
+from anialign.models.evaluation.metrics.catalogue import (
+    MEASURES,
+    VBENCH,
+    VIDEOSCORE,
+    Measure,
+    judge_measures,
+    measures_with,
+)
 from anialign.models.evaluation.metrics.vbench import run_vbench
+from anialign.models.parallel import batched
 from anialign.models.rewards.base import Take
-from anialign.models.rewards.composite import CompositeReward
+from anialign.models.rewards.composite import PLUGIN_BATCH, CompositeReward
+from anialign.models.rewards.plugin import PluginReward
 from anialign.models.work_queue import ALONE, WorkQueue
 
 Place = tuple[str, int, int]
@@ -70,6 +80,8 @@ def measure(
 ) -> Measured:
     shape = len(cases), max(len(takes) for case in cases for takes in case.takes.values())
     built_in, measures = BuiltIn(settings.network, device), measures_with(plugin.name for plugin in reward.plugins)
+    held_out = held_out_judges(settings.judges, reward.plugins, device)
+    measures |= judge_measures({name: judge.tolerance for name, judge in settings.judges.items()})
     empty = {variant: {name: np.full(shape, np.nan) for name in measures} for variant in cases[0].takes}
     measured = Measured(empty, measures, built_in.networks | {plugin.name: plugin.title for plugin in reward.plugins})
     truth = plugins.load(settings.truth, "evaluate.truth") if settings.truth else None
@@ -96,6 +108,9 @@ def measure(
     queue.map(measure_prompt, range(len(cases)), "measuring prompts")
     if all(np.isnan(values["diversity"]).all() for values in measured.values.values()):
         measured.not_run["Diversity"] = "each prompt has one clip"
+    # Each is dropped when it is done, and its model with it. A failure stops the evaluation, as the gate needs them.
+    while held_out:
+        _judge(measured, takes, held_out.pop(0), queue)
     judges = {
         VBENCH: lambda: _vbench(measured, takes, settings),
         VIDEOSCORE: lambda: _videoscore(measured, takes, settings, device, queue),
@@ -108,6 +123,16 @@ def measure(
             measured.not_run[name] = str(error).rstrip(".")
             say(f"{name} did not run: {error}\nIn a workspace, `dvc repro -f -s evaluate` tries it again.")
     return measured
+
+
+def _judge(measured: Measured, takes: dict[Place, Take], judge: PluginReward, queue: WorkQueue) -> None:
+    batches = queue.map(judge, batched(list(takes.values()), PLUGIN_BATCH), f"judge {judge.name}", threads=False)
+    judgements = [judgement for batch in batches for judgement in batch]
+    for place, judgement in zip(takes, judgements, strict=True):
+        measured.record(place, judgement.scores)
+    measured.networks[judge.name] = judge.title
+    if all(judgement.scores[judge.name] is None for judgement in judgements):
+        measured.not_run[judge.name] = "this judge applies to none of the clips"
 
 
 def _vbench(measured: Measured, takes: dict[Place, Take], settings: EvaluateSettings) -> str | None:

@@ -7,7 +7,7 @@ import numpy as np
 
 from anialign.models.evaluation.gate import harms
 from anialign.models.evaluation.measuring import Measured
-from anialign.models.evaluation.metrics.catalogue import Measure
+from anialign.models.evaluation.metrics.catalogue import JUDGES, Measure
 from anialign.models.evaluation.statistics import gain, per_prompt, ratio, win_rate
 
 Values = dict[str, np.ndarray]
@@ -30,6 +30,11 @@ def results(measured: Measured, baseline: str, variants: list[str]) -> dict[str,
             name: {"means": by_variant, "network": measured.networks.get(name)}
             for name, by_variant in means.items()
             if by_variant
+        },
+        "judges": {
+            name: {"tolerance": measure.tolerance}
+            for name, measure in measured.measures.items()
+            if measure.group == JUDGES
         },
         "not_run": measured.not_run,
     }

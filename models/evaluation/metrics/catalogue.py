@@ -1,11 +1,12 @@
 """Every measure that a comparison can show. More is better in each."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 from anialign.config.dimensions import DIMENSIONS
 
 REWARD, BUILT_IN, VBENCH, VIDEOSCORE, TRUTH = "AnimeReward", "Built-in measures", "VBench-I2V", "VideoScore", "Truth"
+JUDGES = "Judges that nothing trained on"
 
 
 @dataclass(frozen=True)
@@ -65,3 +66,7 @@ def measures_with(plugins: Iterable[str]) -> dict[str, Measure]:
     """Return the measures, with each reward plug-in after the six dimensions. The gate watches it as it does them."""
     first = {name: measure for name, measure in MEASURES.items() if measure.group == REWARD}
     return first | {name: Measure(REWARD, name.replace("_", " "), SCORE_TOLERANCE) for name in plugins} | MEASURES
+
+
+def judge_measures(tolerances: Mapping[str, float]) -> dict[str, Measure]:
+    return {name: Measure(JUDGES, f"the judge {name}", tolerance) for name, tolerance in tolerances.items()}
