@@ -6,6 +6,7 @@ from typing import Any
 import pandas as pd
 
 from anialign import workspace
+from anialign.config.dimensions import OVERALL
 from anialign.config.settings import Settings
 from anialign.data.answers import standing_answers
 from anialign.data.assembly import split_counts, write_dataset
@@ -92,11 +93,14 @@ def _report(collection: Collection, clips: list[RatedClip], prompts: list[Prompt
     for what, own in labels.items():
         counts[what], lopsided = balance(own, what)
         weaknesses += lopsided
+    if len(ratings) and (marks := ratings[f"{OVERALL}_value"].dropna()).nunique() == 1:
+        weaknesses.append(f"Every overall mark is {marks.iloc[0]:g}. The reward needs both better and worse clips.")
     return {
         **raters,
         "simulated": collection.simulated,
         "ratings": len(ratings),
         "splits": {"clips": split_counts(clips), "prompts": split_counts(prompts)},
+        "held_out": sum(clip.held_out for clip in clips),
         "balance": counts,
         "near_duplicates": found,
         "weaknesses": weaknesses + raters["weaknesses"],

@@ -14,10 +14,9 @@ import pandas as pd
 
 from anialign.config.dimensions import MOST_PROMPT_LETTERS
 from anialign.data.duplicates import frames_signature, near_duplicates
-from anialign.data.listing import clip_stem, find_clips, say_left_out
-from anialign.data.readers import read_text
+from anialign.data.listing import clip_stem, find_clips, read_user_text, say_left_out, sidecar
 from anialign.data.shots import Shot, cut
-from anialign.data.spelling import composed, existing_spelling
+from anialign.data.spelling import composed
 from anialign.data.table import read_table, refuse_problems, write_csv
 from anialign.errors import BadMedia, UserError
 from anialign.io.files import atomic_write
@@ -100,7 +99,7 @@ def _files(source: Path, choices: Choices) -> list[Path]:
         return [source]
     clips, others = find_clips(source)
     files = sorted(clips + [path for path in others if path.suffix.lower() in IMAGE_SUFFIXES])
-    used = {path.absolute() for path in (*files, *map(_sidecar, files), choices.actions, choices.captions) if path}
+    used = {path.absolute() for path in (*files, *map(sidecar, files), choices.actions, choices.captions) if path}
     say_left_out(source, [path for path in others if path.absolute() not in used], "neither footage nor pictures")
     if not files:
         raise UserError(f"{source}: there is no footage and no picture in it.")
@@ -108,7 +107,7 @@ def _files(source: Path, choices: Choices) -> list[Path]:
 
 
 def _actions(path: Path) -> list[str]:
-    actions = [line for line in map(str.strip, _text(path).splitlines()) if line]
+    actions = [line for line in map(str.strip, read_user_text(path).splitlines()) if line]
     if not actions:
         raise UserError(f"{path}: it names no action. Write one on each line.")
     return actions
@@ -187,9 +186,9 @@ def _captions(table: Path | None, files: Sequence[Path]) -> dict[Path, str]:
     """Return the user's caption of each file that has one: from the table, or else from a text file of its name."""
     captions, faults = _listed_captions(table, files) if table else {}, []
     for file in files:
-        if not captions.get(file) and (sidecar := _sidecar(file)).exists():
+        if not captions.get(file) and (beside := sidecar(file)).exists():
             try:
-                captions[file] = _text(sidecar).strip()
+                captions[file] = read_user_text(beside).strip()
             except UserError as error:
                 faults.append(str(error))
         if len(captions.get(file, "")) > MOST_PROMPT_LETTERS:
@@ -213,19 +212,6 @@ def _listed_captions(path: Path, files: Sequence[Path]) -> dict[Path, str]:
             table.complain(row.Index, f"{len(fitting) or 'no'} files are called {named.name}. Give its path.")
     refuse_problems(table)
     return captions
-
-
-def _sidecar(file: Path) -> Path:
-    return existing_spelling(file.with_name(f"{file.name if file.is_dir() else file.stem}.txt"))
-
-
-def _text(path: Path) -> str:
-    try:
-        return read_text(path)
-    except OSError as error:
-        raise UserError(f"{path}: it cannot be read ({error.strerror}).") from error
-    except UserError as error:
-        raise UserError(f"{path}: not UTF-8 text. Save it as UTF-8.") from error
 
 
 def _key_frames(shot: Shot, opener: Opener) -> list[np.ndarray]:

@@ -8,6 +8,8 @@ from typer import Argument, Option, Typer
 from anialign import workspace
 from anialign.cli.workspaces import (
     Assignments,
+    Kept,
+    Rejected,
     TableFile,
     add_to_workspace,
     checked_tables,
@@ -55,6 +57,8 @@ def add(
     ratings: TableFile = None,
     votes: TableFile = None,
     prompts: TableFile = None,
+    keep: Kept = None,
+    reject: Rejected = None,
     clips: Annotated[
         Path | None,
         Option(metavar="FOLDER|FILE", help="Clips to rate. In a folder, each is named after its start image."),
@@ -62,25 +66,28 @@ def add(
     generator: Generator = None,
     assignments: Assignments = None,
 ) -> None:
-    """In a workspace: add ratings, votes, prompts or clips. --set holds for this command only."""
+    """In a workspace: add ratings, votes, prompts, sorted takes or clips. --set holds for this command only."""
     from anialign.data.importing import rescale
     from anialign.data.pool import clips_table
+    from anialign.data.takes import read_takes
 
     workspace.require_workspace()
     settings = import_settings(settings_for(Path(), assignments), assignments)
     tables: dict[str, Table] = checked_tables({"ratings": ratings, "votes": votes, "prompts": prompts}, settings)
     if clips:
         tables["clips"] = clips_table(clips, generator, settings)
-    if not tables:
-        raise UserError("Name something to add: --ratings, --votes, --prompts or --clips.")
+    if not (tables or keep or reject):
+        raise UserError("Name something to add: --ratings, --votes, --prompts, --keep, --reject or --clips.")
+    if generator and (keep or reject) and not clips:
+        raise UserError("--generator names the clips of --clips, and takes have none. Leave it out.")
     stored = settings_for(Path(), None)
-    if (ratings or votes) and stored.ratings.simulated != settings.ratings.simulated:
+    if (ratings or votes or keep or reject) and stored.ratings.simulated != settings.ratings.simulated:
         raise UserError(
             "ratings.simulated holds for all of a workspace's ratings. Keep the two kinds in two workspaces."
         )
     if ratings:
         rescale(tables["ratings"], settings.ratings.scale, stored.ratings.scale)
-    add_to_workspace(tables, stored)
+    add_to_workspace(tables, stored, read_takes(keep, reject))
 
 
 @dataset.command()

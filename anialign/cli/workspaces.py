@@ -2,7 +2,7 @@
 
 import os
 import sqlite3
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import chdir, contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -16,11 +16,14 @@ from anialign.io.progress import say
 if TYPE_CHECKING:
     from anialign.config.settings import Settings
     from anialign.data.table import Table
+    from anialign.data.takes import Take
 
 Assignments = Annotated[
     list[str] | None, Option("--set", metavar="KEY=VALUE", help="Change a setting in params.yaml. Repeatable.")
 ]
 TableFile = Annotated[Path | None, Option(metavar="FILE", help="CSV, TSV, xlsx, JSON, JSON Lines or Parquet.")]
+Kept = Annotated[Path | None, Option(metavar="DIR", help="Takes that were kept. They get the top overall mark.")]
+Rejected = Annotated[Path | None, Option(metavar="DIR", help="Takes that were rejected. They get the bottom one.")]
 SettingsFile = Annotated[
     str | None, Option("--settings", metavar="FILE|paper", help="Take settings from a YAML file, or the paper's.")
 ]
@@ -37,28 +40,34 @@ def init(
     ratings: TableFile = None,
     prompts: TableFile = None,
     votes: TableFile = None,
+    keep: Kept = None,
+    reject: Rejected = None,
     file: SettingsFile = None,
     assignments: Assignments = None,
 ) -> None:
-    """Make a workspace, copying in your tables and their media. Either table may come later."""
+    """Make a workspace, copying in your tables, their media and your sorted takes. Any of them may come later."""
     from anialign.config.params import parse_assignments
     from anialign.data.collection import FILES
+    from anialign.data.takes import read_takes
     from anialign.flows.preparation import create_workspace
 
+    if bool(keep) != bool(reject):
+        raise UserError("Give both --keep and --reject: the reward learns from how the two differ.")
     settings, given = settings_for(folder, assignments, file), {"ratings": ratings, "votes": votes, "prompts": prompts}
-    for kind, path in given.items():
+    for kind, path in [*given.items(), ("ratings", keep)]:
         if path and (folder / FILES[kind]).exists():
             raise UserError(f"{folder / FILES[kind]} exists, and is never overwritten. Use `anialign dataset add`.")
     with _disk_full_as("Nothing was made."):
         tables = checked_tables(given, import_settings(settings, assignments, file))
+        takes = read_takes(keep, reject)
         media_for_now = tables and parse_assignments(assignments or []).get("tables", {}).get("media")
         if media_for_now:
             # It says where these tables' files are, and would lead the next batch to them too.
             settings = settings.changed({"tables": {"media": settings_for(folder, None).tables.media}})
         with _new_workspace(folder):
             create_workspace(settings)
-            if tables:
-                add_to_workspace(tables, settings)
+            if tables or takes:
+                add_to_workspace(tables, settings, takes)
     if media_for_now:
         say("tables.media held for these tables only. Give it again with `dataset add`, or put it in params.yaml.")
     print(f"{Path.cwd()} is ready. Run `anialign run` in it.")
@@ -96,14 +105,14 @@ def checked_tables(given: dict[str, Path | None], settings: "Settings") -> dict[
     return tables
 
 
-def add_to_workspace(tables: dict[str, "Table"], settings: "Settings") -> None:
+def add_to_workspace(tables: dict[str, "Table"], settings: "Settings", takes: Sequence["Take"] = ()) -> None:
     from anialign.data.importing import add_tables
     from anialign.flows.data_version import record_data_version
     from anialign.tasks.runtime.last_dataset import recorded_splits
     from anialign.workspace.locking import exclusive_run
 
     with _disk_full_as("Nothing was added."), exclusive_run():
-        report = add_tables(tables, settings, recorded_splits(), commit=record_data_version)
+        report = add_tables(tables, settings, recorded_splits(), commit=record_data_version, takes=takes)
     say("\n".join(report))
 
 

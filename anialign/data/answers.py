@@ -20,7 +20,7 @@ from pathlib import Path
 from typing import Any
 
 from anialign import workspace
-from anialign.config.dimensions import DIMENSIONS
+from anialign.config.dimensions import OVERALL
 from anialign.data.columns import MEDIA_COLUMNS
 from anialign.data.rollback import remove
 from anialign.data.spelling import composed
@@ -200,7 +200,7 @@ def _standing(answers: Iterable[Answer]) -> list[Answer]:
 def feedback_tables(answers: Sequence[Answer], path: Path, scale: Sequence[float]) -> Iterator[tuple[str, Table]]:
     """Yield the ratings and the votes that train the reward.
 
-    A pick is a vote in every dimension, and a blind study's votes train nothing.
+    A pick is an overall vote, and a blind study's votes train nothing.
     """
     rows: dict[str, list[dict[str, str]]] = {"ratings": [], "votes": []}
     for answer in answers:
@@ -210,7 +210,7 @@ def feedback_tables(answers: Sequence[Answer], path: Path, scale: Sequence[float
             scores = {name: repr(scale[0] + value * (scale[1] - scale[0])) for name, value in content["scores"].items()}
             rows["ratings"].append({**content["about"], "rater": answer.rater, **scores})
         elif answer.mode == "pick":
-            rows["votes"].append({**content["about"], "rater": answer.rater, **dict.fromkeys(DIMENSIONS, "left")})
+            rows["votes"].append({**content["about"], "rater": answer.rater, OVERALL: "left"})
     yield from ((kind, Table.of(path, records, kind[:-1])) for kind, records in rows.items() if records)
 
 

@@ -8,10 +8,12 @@ import great_expectations as gx
 import great_expectations.expectations as expect
 import pandas as pd
 
-from anialign.config.dimensions import DIMENSIONS, MOST_PROMPT_LETTERS
+from anialign import workspace
+from anialign.config.dimensions import JUDGED, MOST_PROMPT_LETTERS, OVERALL
 from anialign.config.settings import Settings
-from anialign.data.columns import KNOWN_COLUMNS, LABELS, number
+from anialign.data.columns import KNOWN_COLUMNS, LABELS
 from anialign.data.media import inspect_media
+from anialign.data.rating_words import ambiguous_cells, is_top, rating
 from anialign.data.records import VOTES
 from anialign.data.spelling import composed, folded
 from anialign.data.splits import SPLITS
@@ -22,8 +24,8 @@ from anialign.errors import UserError
 UNUSED = {
     "ratings": ("left", "right"),
     "votes": ("clip",),
-    "prompts": ("left", "right", *DIMENSIONS),
-    "clips": ("left", "right", *DIMENSIONS),
+    "prompts": ("left", "right", *JUDGED),
+    "clips": ("left", "right", *JUDGED),
 }
 
 
@@ -80,10 +82,13 @@ def _check_ratings(table: Table, scale: Sequence[float]) -> Table:
     """Check a ratings table, and add each rating as a number in `<dimension>_value`, NaN where not rated."""
     rated = _judged_dimensions(table)
     rows = _prepare(table, ["clip", "image"])
-    for dimension in DIMENSIONS:
-        numbers = {cell: number(cell) for cell in rows[dimension].unique()}
+    for dimension in JUDGED:
+        numbers = {cell: rating(cell, scale) for cell in rows[dimension].unique()}
         rows[f"{dimension}_value"] = rows[dimension].map(numbers).astype(float)
         rows[f"{dimension}_fits"] = rows[f"{dimension}_value"].notna() | (rows[dimension] == "")
+        # A table in `data/` holds several sheets, each of which has been checked by itself.
+        if table.path.parent != workspace.DATA:
+            _check_words(table, dimension, scale)
 
     # Two spellings of its prompt would make two clips of one.
     alike = [rows["clip_path"], map_distinct(rows["prompt"], composed)]
@@ -97,7 +102,7 @@ def _check_ratings(table: Table, scale: Sequence[float]) -> Table:
     rules = [
         _filled("clip"),
         *_shared_rules(["clip", "image"]),
-        *(rule for dimension in rated for rule in _rating_rules(dimension, scale)),
+        *(rule for dimension in rated for rule in _rating_rules(dimension, scale, _way_out(table, dimension))),
     ]
     enforce(table, checked, rules)
 
@@ -112,6 +117,26 @@ def _check_ratings(table: Table, scale: Sequence[float]) -> Table:
         repeats.append(Rule(expect.ExpectColumnPairValuesToBeEqual(column_A=column, column_B=f"first_{column}"), cause))
     enforce(table, named, repeats)
     return table
+
+
+def _check_words(table: Table, dimension: str, scale: Sequence[float]) -> None:
+    cells = table.rows[dimension]
+    distinct = list(cells.unique())
+    for cell, cause in ambiguous_cells(distinct, scale):
+        for line in cells.index[cells == cell]:
+            table.complain(line, f"{dimension} is {cell!r}, {cause}")
+    if "" in distinct and {is_top(cell) for cell in distinct if cell} == {True}:
+        table.notes.append(
+            f"{table.path}: {dimension} has only `{max(distinct)}` and empty cells, and an empty cell is not judged. "
+            "Where it means no, write `no`."
+        )
+
+
+def _way_out(table: Table, dimension: str) -> str:
+    """Return advice for an `overall` column in `data/`, which the user may have kept there for themselves."""
+    if dimension != OVERALL or table.path.parent != workspace.DATA:
+        return ""
+    return " If this column is not for the reward, rename it, as to `my_overall_note`."
 
 
 def _check_clips(table: Table) -> Table:
@@ -143,7 +168,8 @@ def _check_votes(table: Table) -> Table:
             _one_of(
                 name,
                 ["", *VOTES],
-                f"{name} is {{{name}!r}}. Write {', '.join(VOTES)}, or nothing; or map the word in tables.votes.",
+                f"{name} is {{{name}!r}}. Write {', '.join(VOTES)}, or nothing; or map the word in tables.votes."
+                + _way_out(table, name),
             )
             for name in judged
         ),
@@ -172,9 +198,9 @@ def _check_prompts(table: Table) -> Table:
 
 
 def _judged_dimensions(table: Table) -> list[str]:
-    judged = [dimension for dimension in DIMENSIONS if dimension in table.columns]
+    judged = [dimension for dimension in JUDGED if dimension in table.columns]
     if not judged:
-        table.complain(table.header_line, f"no dimension's column. Name at least one of {', '.join(DIMENSIONS)}.")
+        table.complain(table.header_line, f"no dimension's column. Name at least one of {', '.join(JUDGED)}.")
     return judged
 
 
@@ -225,16 +251,17 @@ def _shared_rules(media: Sequence[str]) -> list[Rule]:
     ]
 
 
-def _rating_rules(dimension: str, scale: Sequence[float]) -> list[Rule]:
+def _rating_rules(dimension: str, scale: Sequence[float], way_out: str) -> list[Rule]:
     low, high = scale
     return [
         Rule(
             expect.ExpectColumnValuesToBeInSet(column=f"{dimension}_fits", value_set=[True]),
-            f"{dimension} is {{{dimension}!r}}, which is not a number. Leave the cell empty if it was not rated.",
+            f"{dimension} is {{{dimension}!r}}, which is not a number, nor a word such as up, down, yes or no. "
+            f"Leave the cell empty if it was not rated.{way_out}",
         ),
         Rule(
             expect.ExpectColumnValuesToBeBetween(column=f"{dimension}_value", min_value=low, max_value=high),
             f"{dimension} is {{{dimension}}}, but the scale is {low:g}–{high:g}. "
-            "Fix the value, or set the scale with --set ratings.scale=[WORST,BEST].",
+            f"Fix the value, or set the scale with --set ratings.scale=[WORST,BEST].{way_out}",
         ),
     ]

@@ -6,15 +6,17 @@ import unicodedata
 from collections import Counter
 from collections.abc import Collection, Sequence
 
-from anialign.config.dimensions import DIMENSIONS
+from anialign.config.dimensions import DIMENSIONS, JUDGED, OVERALL
 from anialign.data.label_studio import plain_answer
 from anialign.data.spelling import folded
 
 MEDIA_COLUMNS = ("clip", "left", "right", "image")
 LABELS = ("group", "episode", "action", "generator")
-KNOWN_COLUMNS = ("clip", "left", "right", "prompt", "image", *LABELS, "rater", "split", *DIMENSIONS)
+KNOWN_COLUMNS = ("clip", "left", "right", "prompt", "image", *LABELS, "rater", "split", *JUDGED)
 SHEET = "from_sheet"
 """In `data/`, this column names the imported file that a row with no rater came from."""
+DEALT = "dealt_split"
+"""In `data/`, this column repeats a row's `split` where that was dealt to it, and not stated by the user."""
 SHORT_HEADINGS = {name.removesuffix("_consistency"): name for name in DIMENSIONS if name.endswith("_consistency")}
 """These are the short headings that `anialign score` prints, with the dimension of each."""
 NUMBER = re.compile(r"[+-]?(?:\d+(?:[.,]\d*)?|[.,]\d+)(?:[eE][+-]?\d+)?")
@@ -29,9 +31,11 @@ BOOKKEEPING = {
     ("action_from",): ("prompt_from", "action_from", "first_frame"),
     ("annotation_id",): ("annotation_id", "id", "created_at", "updated_at", "lead_time", "agreement"),
     (SHEET,): (SHEET,),
+    (DEALT,): (DEALT,),
 }
 # Words in a heading, and the column that they suggest. The first that a table lacks is offered.
 SYNONYMS = {
+    OVERALL: "overall|verdict|thumb|^(?:score|rating|mark|grade|stars|keep|liked?|winner|preference)$",
     "smoothness": "smooth|flicker",
     "motion": "motion|movement",
     "appeal": "appeal|aesthetic|quality",

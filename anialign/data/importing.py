@@ -8,16 +8,19 @@ from unicodedata import normalize
 import pandas as pd
 
 from anialign import workspace
-from anialign.config.dimensions import DIMENSIONS
+from anialign.config.dimensions import JUDGED, OVERALL
 from anialign.config.settings import Settings
 from anialign.data.checks import UNUSED, check_table, unit_values
 from anialign.data.collection import FILES, Collection
-from anialign.data.columns import KNOWN_COLUMNS, MEDIA_COLUMNS
+from anialign.data.columns import DEALT, KNOWN_COLUMNS, MEDIA_COLUMNS, column_name
 from anialign.data.merging import merge_rows
+from anialign.data.rating_words import is_top
 from anialign.data.rollback import removed_on_failure, restored_on_failure
 from anialign.data.spelling import composed
 from anialign.data.split_record import SplitRecord
 from anialign.data.table import Table, refuse_problems, write_csv
+from anialign.data.take_ratings import adopt_start_images, agree_with_tables, rate_takes
+from anialign.data.takes import Take
 from anialign.errors import UserError
 from anialign.io.files import atomic_write, digest
 from anialign.io.video import clip_files
@@ -28,29 +31,38 @@ def add_tables(
     settings: Settings,
     records: list[SplitRecord] | None = None,
     commit: Callable[[], None] = lambda: None,
+    takes: Sequence[Take] = (),
 ) -> list[str]:
-    """Add the tables, which are given by kind, and return a line on each. Either all of it is added, or none.
+    """Add the tables, which are given by kind, and the takes. Return what was done. Either all is added, or none.
 
     `commit` is the last step, and if it fails, the tables and files are taken out again.
     """
+    if _maps_overall(settings) and (
+        takes or any(OVERALL in new[kind].columns for kind in {"ratings", "votes"} & set(new))
+    ):
+        raise UserError(
+            f"Nothing was added. tables.columns in params.yaml gives `{OVERALL}` another meaning, so these marks would "
+            f"be misread. Take that entry out, and rename any `{OVERALL}` column in {workspace.DATA}/ to what it means."
+        )
     before = Collection.of_workspace(settings, records)
     # Each old row's split is written down, where the user can see and change it.
     merged = {
-        kind: _with_users_columns(table, rows)
+        kind: _with_users_columns(kind, table, rows)
         for (kind, table), rows in zip(before.tables, before.placed, strict=True)
         if table.path == FILES[kind]
     }
-    report = []
     with removed_on_failure() as made:
         try:
-            for kind, table in new.items():
-                incoming = _moved_in(table, made).drop(columns=list(UNUSED[kind]), errors="ignore")
-                if kind == "prompts":
-                    # A table of clips serves as one of prompts.
-                    incoming = incoming.drop(columns=["generator", "rater"], errors="ignore").drop_duplicates()
-                merged[kind], summary = merge_rows(kind, merged.get(kind, pd.DataFrame()), incoming, table)
-                report.append(f"{FILES[kind]}: {summary}")
-            _check_together(merged, before)
+            report = [_merge_in(kind, table, merged, made) for kind, table in new.items()]
+            now = _check_together(merged, before) if new else before
+            if new and (adopted := adopt_start_images(before, now, merged)):
+                report += adopted
+                now = _check_together(merged, before)
+            # The takes come last, so that they can match the start images of the same command.
+            if takes:
+                table, grouping = rate_takes(takes, now, merged, made)
+                report += [*grouping, _merge_in("ratings", table, merged, made)]
+                _check_together(merged, before)
         except UserError as error:
             raise UserError(f"Nothing was added. {error}") from error
         with restored_on_failure(*(FILES[kind] for kind in merged)):
@@ -62,8 +74,10 @@ def add_tables(
 
 def rescale(ratings: Table, given: Sequence[float], wanted: Sequence[float]) -> None:
     if given != wanted:
-        for name in DIMENSIONS:
+        for name in JUDGED:
             values = wanted[0] + unit_values(ratings.rows, name, given) * (wanted[1] - wanted[0])
+            # A word is an end of any scale.
+            values = values[ratings.rows.loc[values.index, name].map(is_top).isna()]
             ratings.rows.loc[values.index, name] = values.map("{:.6g}".format)
 
 
@@ -80,21 +94,44 @@ def copy_in(original: Path, name: str, made: list[Path] | None = None) -> str:
     return target.relative_to(workspace.DATA).as_posix()
 
 
-def _check_together(merged: Mapping[str, pd.DataFrame], before: Collection) -> None:
+def _merge_in(kind: str, table: Table, merged: dict[str, pd.DataFrame], made: list[Path]) -> str:
+    """Copy in a table's media, merge its rows into `merged`, and return a line that counts them."""
+    incoming = _moved_in(table, made).drop(columns=list(UNUSED[kind]), errors="ignore")
+    if kind == "prompts":
+        # A table of clips serves as one of prompts.
+        incoming = incoming.drop(columns=["generator", "rater"], errors="ignore").drop_duplicates()
+    merged[kind], summary = merge_rows(kind, merged.get(kind, pd.DataFrame()), incoming, table)
+    if kind == "ratings":
+        agree_with_tables(merged)
+    return f"{FILES[kind]}: {summary}"
+
+
+def _maps_overall(settings: Settings) -> bool:
+    """Return whether the workspace's settings read an `overall` column as another, or leave it out."""
+    return any(column_name(theirs) == OVERALL != ours for theirs, ours in settings.tables.columns.items())
+
+
+def _check_together(merged: Mapping[str, pd.DataFrame], before: Collection) -> Collection:
     checked = [(kind, table) for kind, table in before.tables if table.path == workspace.ANSWERS]
     try:
         for kind, rows in merged.items():
-            table = Table.of(FILES[kind], rows.to_dict("records"), "row")
+            read = rows.drop(columns=[OVERALL] * _maps_overall(before.settings), errors="ignore")
+            table = Table.of(FILES[kind], read.to_dict("records"), "row")
             checked.append((kind, check_table(kind, table, before.settings)))
         refuse_problems(*(table for _, table in checked))
-        _ = Collection(before.settings, checked, records=before.records).placed
+        collection = Collection(before.settings, checked, records=before.records)
+        _ = collection.placed
     except UserError as error:
         raise UserError(f"With the new rows after the old ones:\n{error}") from error
+    return collection
 
 
-def _with_users_columns(table: Table, placed: pd.DataFrame) -> pd.DataFrame:
+def _with_users_columns(kind: str, table: Table, placed: pd.DataFrame) -> pd.DataFrame:
     """Return the placed rows under our columns, followed by any that the user keeps in `data/` for themselves."""
     extra = table.others.loc[placed.index]
+    # Once it is written down, a dealt split would pass for a stated one, which holds its clips out of training.
+    if kind != "prompts" and (dealt := table.rows["split"] == "").any():
+        extra = extra.assign(**{DEALT: placed["split"].where(dealt, extra.get(DEALT, ""))})
     return pd.concat([placed[[name for name in KNOWN_COLUMNS if name in (*table.columns, "split")]], extra], axis=1)
 
 

@@ -10,7 +10,8 @@ import numpy as np
 
 from anialign.data.duplicates import frames_signature
 from anialign.data.readers import SUFFIXES as TABLE_SUFFIXES
-from anialign.data.spelling import composed
+from anialign.data.readers import read_text
+from anialign.data.spelling import composed, existing_spelling
 from anialign.data.table import Table, read_table, refuse_problems
 from anialign.errors import BadMedia, UserError
 from anialign.io.images import read_image
@@ -94,6 +95,20 @@ def say_left_out(folder: Path, paths: Sequence[Path], why: str) -> None:
 def clip_stem(clip: Path) -> str:
     """Return a clip's composed name without its suffix. A folder of frames has none, even if its name has a dot."""
     return composed(clip.resolve().name if clip.is_dir() else clip.stem)
+
+
+def sidecar(file: Path) -> Path:
+    """Return where the prompt of a clip or a picture lies, if it has one: in a `.txt` file of its name."""
+    return existing_spelling(file.with_name(f"{file.name if file.is_dir() else file.stem}.txt"))
+
+
+def read_user_text(path: Path) -> str:
+    try:
+        return read_text(path)
+    except OSError as error:
+        raise UserError(f"{path}: it cannot be read ({error.strerror}).") from error
+    except UserError as error:
+        raise UserError(f"{path}: not UTF-8 text. Save it as UTF-8.") from error
 
 
 def _plays_on(pictures: Sequence[Path]) -> bool:

@@ -14,8 +14,9 @@ from typing import Any
 
 import pandas as pd
 
-from anialign.config.dimensions import DIMENSIONS
-from anialign.data.columns import LABELS, SHEET, number
+from anialign.config.dimensions import JUDGED
+from anialign.data.columns import DEALT, LABELS, SHEET, number
+from anialign.data.rating_words import is_top
 from anialign.data.spelling import composed, folded, one_spelling
 from anialign.data.table import Table, counted
 from anialign.errors import UserError
@@ -176,6 +177,8 @@ class _Merge:
         gained = {name: cell for name, cell in row.items() if cell and not old.get(name)}
         old.update(gained)
         self.completed += bool(gained)
+        if row.get("split") and row["split"] == old.get(DEALT):
+            old[DEALT] = ""
         self.other_split += row.get("split", "") not in ("", old.get("split"))
 
     def _subject(self, row: Cells) -> Key:
@@ -190,12 +193,17 @@ _folded = cache(folded)
 
 @cache
 def _answer(cell: str) -> float | str:
-    """Return a rating as its number, since 4, 4.0 and 4,0 are one rating, and a vote as it is."""
+    """Return a rating as its number, since 4, 4.0 and 4,0 are one rating, and a vote as it is.
+
+    The words for one end of the scale are one rating too.
+    """
+    if (top := is_top(cell)) is not None:
+        return "top" if top else "bottom"
     return cell if (value := number(cell)) is None else value
 
 
 def _judgement(row: Cells) -> Key:
-    return tuple(_answer(row.get(name, "")) for name in DIMENSIONS)
+    return tuple(_answer(row.get(name, "")) for name in JUDGED)
 
 
 def _agree(one: Key, other: Key) -> bool:
@@ -210,6 +218,6 @@ def _differences(old: Cells, new: Cells) -> list[str]:
         name
         for name, cell in new.items()
         if cell and old.get(name, "") not in ("", cell) and name != "split"
-        if (meaning := _answer if name in DIMENSIONS else _folded if name == "rater" else composed)(old[name])
+        if (meaning := _answer if name in JUDGED else _folded if name == "rater" else composed)(old[name])
         != meaning(cell)
     ]

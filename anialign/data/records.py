@@ -22,6 +22,8 @@ class RatedClip:
     source: str
     generator: str
     split: str
+    held_out: bool
+    """Whether the reward must not learn from this clip. Other test-split clips are cross-validated on, and train."""
 
 
 @dataclass(frozen=True)

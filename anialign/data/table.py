@@ -10,7 +10,7 @@ from pathlib import Path
 import pandas as pd
 
 from anialign import workspace
-from anialign.config.dimensions import DIMENSIONS
+from anialign.config.dimensions import JUDGED, OVERALL
 from anialign.config.settings import TablesSettings
 from anialign.data.columns import (
     FAILED_FORMULA,
@@ -121,7 +121,8 @@ def read_table(path: Path, key_column: str, settings: TablesSettings | None = No
     inherited = settings.inherited if isinstance(settings, ImportSettings) else TablesSettings()
     if imported := path.parent == workspace.DATA:
         # What has been imported has our names and our words already, and its paths lead into `data/`.
-        renamed = {theirs: ours for theirs, ours in renamed.items() if theirs not in KNOWN_COLUMNS}
+        # `overall` is the exception: a table that was put there by hand may use that name for something else.
+        renamed = {theirs: ours for theirs, ours in renamed.items() if theirs not in KNOWN_COLUMNS or theirs == OVERALL}
         words = {theirs: ours for theirs, ours in words.items() if not (theirs in VOTES and ours)}
         inherited = TablesSettings()
 
@@ -133,6 +134,10 @@ def read_table(path: Path, key_column: str, settings: TablesSettings | None = No
         )
     headings = list(map(column_name, grid.header))
     mapped = column_notes(path, headings, inherited.columns)
+    if imported and OVERALL in headings and (ours := renamed.get(OVERALL, OVERALL)) != OVERALL:
+        mapped.append(
+            f"{path}: by tables.columns in params.yaml, `{OVERALL}` is {(ours and f'read as {ours}') or 'left out'}."
+        )
     table = _table(path, grid, renamed, {*VOTES, *words} if key_column == "left" else None)
     table.notes[:0] = mapped
     if "annotator" in headings:
@@ -143,10 +148,10 @@ def read_table(path: Path, key_column: str, settings: TablesSettings | None = No
     if settings.media and not imported:
         _use_media_folder(table, Path(settings.media), bool(inherited.media))
     if key_column == "left":
-        for name in DIMENSIONS:
+        for name in JUDGED:
             table.rows[name] = map_distinct(table.rows[name], folded)
-        table.notes += vote_notes(path, {word for name in DIMENSIONS for word in table.rows[name]}, inherited.votes)
-        for name in DIMENSIONS:
+        table.notes += vote_notes(path, {word for name in JUDGED for word in table.rows[name]}, inherited.votes)
+        for name in JUDGED:
             table.rows[name] = [words.get(word, word) for word in table.rows[name]]
     return table
 
@@ -275,10 +280,10 @@ def _located(folder: Path, cell: str) -> Path:
 
 def _read_as_label_studio(table: Table) -> None:
     rows = table.rows
-    for columns, plain in ((MEDIA_COLUMNS, plain_path), (DIMENSIONS, plain_answer)):
+    for columns, plain in ((MEDIA_COLUMNS, plain_path), (JUDGED, plain_answer)):
         for column in columns:
             rows[column] = rows[column].map(plain).astype(object)
-    waiting = (rows[["rater", *DIMENSIONS]] == "").all(axis=1)
+    waiting = (rows[["rater", *JUDGED]] == "").all(axis=1)
     if waiting.any() and not waiting.all():
         table.notes.append(f"{table.path}: {counted(waiting.sum(), 'task')} with no annotation left out.")
         table.rows = rows[~waiting].copy()
@@ -286,7 +291,7 @@ def _read_as_label_studio(table: Table) -> None:
 
 def _frame(given: Mapping[str, Sequence[str]], lines: Sequence[int]) -> pd.DataFrame:
     columns = {name: list(given.get(name, [""] * len(lines))) for name in KNOWN_COLUMNS}
-    for name in set(given) & set(KNOWN_COLUMNS) - {*MEDIA_COLUMNS, *DIMENSIONS}:
+    for name in set(given) & set(KNOWN_COLUMNS) - {*MEDIA_COLUMNS, *JUDGED}:
         # Pasted from a web page, a name looks the same and is another.
         columns[name] = [cell.replace("\u00a0", " ") for cell in columns[name]]
     columns["rater"] = list(map(composed, columns["rater"]))

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import stdtrit
 
-from anialign.config.dimensions import DIMENSIONS
+from anialign.config.dimensions import JUDGED
 from anialign.data.checks import unit_values
 from anialign.data.duplicates import near_duplicates
 from anialign.data.media import signature
@@ -25,7 +25,7 @@ LOPSIDED = 3
 
 def summarise(ratings: Table, scale: Sequence[float]) -> dict[str, Any]:
     rows = ratings.rows
-    means = {name: float(values.mean()) for name in DIMENSIONS if len(values := unit_values(rows, name, scale))}
+    means = {name: float(values.mean()) for name in JUDGED if len(values := unit_values(rows, name, scale))}
     return {
         "clips": rows["clip_path"][rows["clip"] != ""].nunique(),
         "ratings": len(rows),
@@ -101,8 +101,8 @@ def balance(labels: pd.Series, what: str) -> tuple[dict[str, int], list[str]]:
 
 def _long(rows: pd.DataFrame) -> pd.DataFrame:
     """Return a table with a row for each rating. `unit` numbers the pairs of clip and dimension."""
-    clip, parts = pd.factorize(rows["clip_path"])[0] * len(DIMENSIONS), []
-    for number, name in enumerate(DIMENSIONS):
+    clip, parts = pd.factorize(rows["clip_path"])[0] * len(JUDGED), []
+    for number, name in enumerate(JUDGED):
         columns = {
             "clip": rows["clip_path"],
             "rater": rows["rater"],

@@ -28,7 +28,7 @@ def test_every_bad_rating_is_listed_with_its_line_and_cause(table):
         "clip,rater,motion,image,prompt",
         "a.mp4,x,3",
         "a.mp4,y,7",
-        "b.mp4,x,good",
+        "b.mp4,x,fair",
         "./a.mp4,x,2",
         "gone.mp4,x,2",
         "cut.mp4,x,2",
@@ -38,7 +38,7 @@ def test_every_bad_rating_is_listed_with_its_line_and_cause(table):
     )
     expected = {
         3: "motion is 7, but the scale is 1–5",
-        4: "'good', which is not a number",
+        4: "'fair', which is not a number",
         5: "same rater on line 2",
         6: "gone.mp4: no such file",
         7: "cut short",

@@ -47,7 +47,7 @@ def test_an_imbalance_is_named():
 
 def test_a_rescaled_and_recoded_copy_in_another_split_is_found(drawn, tmp_path):
     def record(path, split):
-        return RatedClip(str(path), "", "", file_digest(path), "", "", "", split)
+        return RatedClip(str(path), "", "", file_digest(path), "", "", "", split, split == "test")
 
     (clip, _, image), (other, _, other_image) = drawn(1), drawn(2)
     write_video(tmp_path / "copy.mp4", [cv2.resize(frame, (96, 96)) for frame in read_frames(clip)], 8, crf=26)
