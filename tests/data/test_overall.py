@@ -10,6 +10,7 @@ from anialign.data.assembly import write_dataset
 from anialign.data.checks import checked_file
 from anialign.data.collection import Collection
 from anialign.data.importing import add_tables, rescale
+from anialign.data.merging import merge_rows
 from anialign.data.rating_words import rating
 from anialign.data.records import Vote, read_ratings, read_votes
 from anialign.data.splits import SPLITS
@@ -36,19 +37,18 @@ def test_words_are_the_ends_of_the_scale_however_they_are_typed():
 
 
 def test_overall_marks_and_votes_reach_the_dataset_and_a_reworded_sheet_adds_nothing(clips, sheet):
-    def add(kind, *lines):
-        table = checked_file(kind, sheet("new.csv", *lines), Settings())
-        if kind == "ratings":
-            rescale(table, [1, 5], [1, 10])
-        return add_tables({kind: table}, Settings())
-
-    add("ratings", "clip,Overall,motion,group", "data/a.mp4,👍,no,1", "data/b.mp4,down,,1")
-    assert "0 rows added" in add("ratings", "clip,overall", "data/a.mp4,Yes", "data/b.mp4,no")[0]
-    task = {"left": "data/a.mp4", "right": "data/b.mp4", "overall": [{"selected": "right"}], "annotator": 1}
-    add_tables({"votes": checked_file("votes", sheet("export.json", json.dumps([task])), Settings())}, Settings())
-    write_dataset(OUT, Collection.of_workspace(Settings()))
+    stored = sheet("data/ratings.csv", "clip,Overall,motion", "a.mp4,👍,no", "b.mp4,down,")
+    task = {"left": "a.mp4", "right": "b.mp4", "overall": [{"selected": "right"}], "annotator": 1}
+    ratings = checked_file("ratings", stored, Settings())
+    votes = checked_file("votes", sheet("data/export.json", json.dumps([task])), Settings())
+    write_dataset(OUT, Collection(Settings(), [("ratings", ratings), ("votes", votes)]))
     assert [[mark.value for mark in read_ratings(OUT, name)] for name in ("overall", "motion")] == [[1, 0], [0]]
     assert read_votes(OUT, "overall") == [Vote(0, 1, -1)]
+
+    rescale(ratings, [1, 5], [1, 10])
+    old = ratings.rows[["clip", "overall"]]
+    _, summary = merge_rows("ratings", old, old.assign(overall=["Yes", "no"]), ratings)
+    assert summary == "0 rows added, 2 were there already."
 
 
 def test_an_ambiguous_cell_is_refused_with_its_cause(clips, sheet):
@@ -60,6 +60,7 @@ def test_an_ambiguous_cell_is_refused_with_its_cause(clips, sheet):
     assert "appeal has only `yes` and empty cells" in table.notes[0]
 
 
+@pytest.mark.slow
 def test_a_stored_overall_column_of_another_meaning_keeps_its_mapping_or_is_told_the_way_out(clips, sheet, settings):
     sheet("data/ratings.csv", "clip,motion,overall", "a.mp4,4,90")
     with pytest.raises(UserError, match=r"overall is 90, but the scale is 1–5.*rename it"):

@@ -74,6 +74,7 @@ def test_a_take_of_a_test_prompt_is_held_out_though_a_training_prompt_has_the_sa
     assert Path(clips["b"].image).read_bytes() == (tmp_path / "scene-2.png").read_bytes()
 
 
+@pytest.mark.slow
 def test_a_later_prompt_joins_its_takes_and_cannot_be_a_test_of_what_they_trained(take, sheet, stored):
     take("keep/a.mp4", 1)
     add("keep")
@@ -84,6 +85,7 @@ def test_a_later_prompt_joins_its_takes_and_cannot_be_a_test_of_what_they_traine
     assert (rating["prompt"], rating["image"]) == ("runs", prompt["image"])
 
 
+@pytest.mark.slow
 def test_takes_join_a_rated_clip_that_has_no_start_image_and_do_not_double_it(take, tmp_path, sheet):
     shutil.copy(take("keep/a.mp4", 1), tmp_path / "x.mp4")
     take("reject/b.mp4", 1, weak_motion=1)
@@ -93,6 +95,7 @@ def test_takes_join_a_rated_clip_that_has_no_start_image_and_do_not_double_it(ta
     assert (clips["b"].source, clips["b"].held_out) == (clips["x"].source, True)
 
 
+@pytest.mark.slow
 def test_a_later_table_may_rate_a_take_and_name_its_prompt_and_group(take, sheet, stored):
     take("keep/a.mp4", 1)
     take("keep/b.mp4", 1, weak_motion=1)
