@@ -58,7 +58,7 @@ def test_stored_answers_open_from_the_database_and_from_its_copy(tmp_path, monke
         ("compare", True),
     ]
     [(_, ratings), (_, votes)] = feedback_tables(standing, Path("answers.jsonl"), [1, 5])
-    assert (ratings.rows["motion"].tolist(), votes.rows["motion"].tolist()) == (["4.0"], ["left"])
+    assert (ratings.rows["motion"].tolist(), votes.rows["overall"].tolist()) == (["4.0"], ["left"])
 
 
 @pytest.mark.parametrize("kind", ["reward", "adapter", "candidates"])

@@ -105,7 +105,7 @@ def test_two_raters_lose_nothing_to_a_kill_and_the_next_run_learns_from_them(
 
     shell("anialign", "run", "mine", cwd=folder)
     assert (folder / "artifacts/heads/motion/results.json").read_bytes() != heads
-    assert len(load(folder / "artifacts/dataset/motion/votes.json")) == 1
+    assert len(load(folder / "artifacts/dataset/overall/votes.json")) == 1
     [pick] = [answer.content["duel"] for answer in answers if answer.mode == "pick"]
     [pair] = [pair for pair in load(folder / "artifacts/pairs.json")["pairs"] if pair["picked"]]
     contents = {

@@ -3,7 +3,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from anialign.config.dimensions import DIMENSIONS
+from anialign.config.dimensions import JUDGED
 from anialign.data.records import Prompt, RatedClip
 from anialign.data.weaknesses import balance, clip_means, rater_figures, twins
 from anialign.io.files import file_digest
@@ -12,7 +12,7 @@ from anialign.io.video import read_frames, write_video
 
 
 def ratings(clips, raters, values):
-    empty = {f"{name}_value": np.nan for name in DIMENSIONS}
+    empty = {f"{name}_value": np.nan for name in JUDGED}
     return pd.DataFrame({"clip_path": clips, "rater": raters, **empty, "motion_value": values})
 
 
