@@ -3,7 +3,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from anialign.config.dimensions import DIMENSIONS
+from anialign.config.dimensions import JUDGED
 from anialign.data.records import Prompt, RatedClip
 from anialign.data.weaknesses import balance, clip_means, rater_figures, twins
 from anialign.io.files import file_digest
@@ -12,7 +12,7 @@ from anialign.io.video import read_frames, write_video
 
 
 def ratings(clips, raters, values):
-    empty = {f"{name}_value": np.nan for name in DIMENSIONS}
+    empty = {f"{name}_value": np.nan for name in JUDGED}
     return pd.DataFrame({"clip_path": clips, "rater": raters, **empty, "motion_value": values})
 
 
@@ -47,7 +47,7 @@ def test_an_imbalance_is_named():
 
 def test_a_rescaled_and_recoded_copy_in_another_split_is_found(drawn, tmp_path):
     def record(path, split):
-        return RatedClip(str(path), "", "", file_digest(path), "", "", "", split)
+        return RatedClip(str(path), "", "", file_digest(path), "", "", "", split, split == "test")
 
     (clip, _, image), (other, _, other_image) = drawn(1), drawn(2)
     write_video(tmp_path / "copy.mp4", [cv2.resize(frame, (96, 96)) for frame in read_frames(clip)], 8, crf=26)
