@@ -22,7 +22,7 @@ stages:
   features:
     cmd: anialign stage features
     deps: [artifacts/dataset/clips.json, artifacts/dataset/characters.json]
-    params: [reward.backbones, reward.roles, code.yaml: [features, extraction, backbone_weights]]
+    params: [reward.backbones, reward.roles, reward.spoiled_copies, code.yaml: [features, extraction, backbones, backbone_weights]]
     outs: [artifacts/features]
     meta: {pool: gpu}
 
@@ -45,10 +45,12 @@ stages:
       - artifacts/dataset/clips.json
       - artifacts/dataset/characters.json
       - artifacts/dataset/origin.json
+      - artifacts/dataset/overall
       - artifacts/features/backbones.json
+      - artifacts/features/taste.safetensors
       - artifacts/heads
     params: [reward.weights, reward.probe_clips, reward.plugins, code.yaml: [reward, reward_plugins]]
-    outs: [artifacts/reward]
+    outs: [artifacts/reward, artifacts/unseen_scores.safetensors]
     metrics:
       - reports/reward.json: {cache: false}
     meta: {pool: gpu}
@@ -136,6 +138,7 @@ stages:
     deps:
       - artifacts/adapters
       - artifacts/reward
+      - artifacts/unseen_scores.safetensors
       - reports/evaluation.json
       - reports/report.html
       - reports/reward.json

@@ -12,7 +12,7 @@ split:
   test: 0.2
   validation: 0.1
 reward:
-  backbones: small
+  backbones:
   roles:
     patches:
     image_text:
@@ -27,6 +27,7 @@ reward:
     text_consistency: 1.0
     image_consistency: 1.0
     character_consistency: 1.0
+  spoiled_copies: 160
   probe_clips: 6
   plugins: {}
 generator:

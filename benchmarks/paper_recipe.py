@@ -90,7 +90,8 @@ def score_plainly(reward: AnimeReward, clip: Path, prompt: str, image: Path) -> 
     if start["labels"].any():
         seen |= characters.follow_characters(start, patches(keys()), [])
     return (
-        reward.scores(Observation(seen, text | {"readable": np.array(True)}, start, extractor.phrases))["reward"] or 0
+        reward.scores(Observation(seen, text | {"names_camera": np.array(False)}, start, extractor.phrases))["reward"]
+        or 0
     )
 
 

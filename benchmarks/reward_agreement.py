@@ -1,5 +1,6 @@
 """Agreement with people by nested cross-validation over groups: python benchmarks/reward_agreement.py RATINGS"""
 
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -13,6 +14,7 @@ from anialign.config.settings import Settings
 from anialign.data.checks import checked_file
 from anialign.data.table import refuse_problems
 from anialign.models.rewards.anime.backbones.presets import PRESETS
+from anialign.models.rewards.anime.copies import Subject
 from anialign.models.rewards.anime.features.extractor import FeatureExtractor
 from anialign.models.rewards.anime.heads.agreement import one_against_the_rest, spearman
 from anialign.models.rewards.anime.heads.assessment import assess
@@ -20,7 +22,6 @@ from anialign.models.rewards.anime.heads.feature_table import feature_tables
 from anialign.models.rewards.anime.heads.feedback import Feedback
 from anialign.models.rewards.anime.heads.fitting import fit_head
 from anialign.models.rewards.anime.heads.head import scores
-from anialign.models.rewards.anime.probes import Subject
 from anialign.reports.summary import interval_text
 
 FOLDS = 5
@@ -40,6 +41,7 @@ def main(ratings: Path, backbones: str = "standard", shuffles: int = 5) -> None:
     means = (table.rows.groupby("clip", sort=False)[[f"{name}_value" for name in rated]].mean().to_numpy() - 1) / 4
     results: dict[str, list[dict]] = {name: [] for name in rated}
     plain = np.array([_plain_features(extractor, subject) for subject in subjects])
+    copied = feature_tables(extractor, subjects, [True] * len(subjects), Settings().reward.spoiled_copies)
     ridge = make_pipeline(StandardScaler(), RidgeCV(np.logspace(1, 5, 9)))
     for shuffle in range(shuffles):
         names, numbers = np.unique(groups, return_inverse=True)
@@ -48,7 +50,8 @@ def main(ratings: Path, backbones: str = "standard", shuffles: int = 5) -> None:
         tables = [feature_tables(extractor, subjects, folds != fold) for fold in range(FOLDS)]
         for name, rating in zip(rated, means.T, strict=True):
             rows = tables[0][name].clips
-            feedback = Feedback(tables[0][name].evidence, groups[rows], rating[rows], np.zeros((0, 3), int))
+            copies = replace(copied[name].copies, source=groups[copied[name].copies.source])
+            feedback = Feedback(tables[0][name].evidence, groups[rows], rating[rows], np.zeros((0, 3), int), copies)
             generators, (predicted, guessed, quick) = clips["generator"].to_numpy(str)[rows], np.zeros((3, len(rows)))
             for fold in range(FOLDS):
                 test = folds[rows] == fold

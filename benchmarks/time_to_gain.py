@@ -19,7 +19,7 @@ from anialign.config.settings import Lora, Settings
 from anialign.demo.truth import true_quality
 from anialign.io.video import read_frames
 from anialign.models.algorithms.gapo import GAPO
-from anialign.models.evaluation.metrics.optical_flow import mean_flow
+from anialign.models.evaluation.metrics.acting import acting_of
 from anialign.models.generators.lora.adapter import Adapter
 from anialign.models.generators.spec import ADAPTER_FILES, LazyGenerator
 from anialign.models.parallel import thread_map
@@ -182,10 +182,10 @@ def _judged(trained: Sequence[tuple[Point, Path]], seed: int, folder: Path) -> I
 
     def figures(number: int) -> list[tuple[float, float]]:
         clips, condition = [store.folder / variant[number].clip for variant in samples], requests[number].condition
-        return [(true_quality(read_frames(clip), condition.prompt, condition.image), mean_flow(clip)) for clip in clips]
+        return [(true_quality(read_frames(clip), condition.prompt, condition.image), acting_of(clip)) for clip in clips]
 
-    truth, flow = np.mean(thread_map(figures, range(len(requests)), "judging"), axis=0).T
+    truth, acting = np.mean(thread_map(figures, range(len(requests)), "judging"), axis=0).T
     for n, (point, _) in enumerate(trained, 1):
         yield replace(
-            point, truth_gain=truth[n] - truth[0], motion_ratio=flow[n] / flow[0], drift=errors[n] / errors[0]
+            point, truth_gain=truth[n] - truth[0], motion_ratio=acting[n] / acting[0], drift=errors[n] / errors[0]
         )

@@ -14,7 +14,7 @@ SAME_RESULTS: dict[str, str] = {
     "fb6588dd276437ac3a42f7a1": "",  # generators/wan/model.py
     "e5b25f1b5535221dc9897017": "",  # training/data.py
     "a5b72a54f182f425401e8574": "",  # training/loop.py
-    "880f9ea44cbb226593054026": "",  # training/rollouts.py
+    "cd8a950563a50ad3866be95e": "",  # training/rollouts.py
     "4354490cbeb8e915750a9542": "",  # training/trainer.py
     "1cecb952d2f9f12cc1f11f3a": "",  # algorithms/__init__.py
     "fdf670ac1c79b5de99400163": "",  # algorithms/base.py

@@ -28,6 +28,7 @@ UNHASHED = {
     *("anialign", "anialign.errors", "anialign.io.progress", "anialign.config.params", "anialign.config.settings"),
     *(f"anialign.tasks.runtime.{name}" for name in ("delivery", "interruption", "tracking")),
 }
+TINY_SIDE = 128
 PAGES = workspace.PACKAGE / "reports/pages.py"
 
 
@@ -58,6 +59,7 @@ def code_hashes(settings: Settings) -> dict[str, str]:
     held_out = [judge.fingerprint for judge in held_out_judges(evaluate.judges, rewards)]
     return {
         **{stage: _stage_hash(stage) for stage in stages},
+        "backbones": settings.reward.backbones or default_backbones(generator),
         "extraction": extraction_code(),
         "family": plugins.fingerprint(plugins.full_reference(generator.family_name, FAMILIES, PLACE), PLACE),
         "sampling": " ".join(generator.fingerprint),
@@ -72,6 +74,12 @@ def code_hashes(settings: Settings) -> dict[str, str]:
         "backbone_weights": digest(_local_digests(settings.reward.roles.model_dump().values())),
         "judges": digest(_local_digests(judges), installation_digest(evaluate.vbench), *held_out),
     }
+
+
+def default_backbones(generator: GeneratorSpec) -> str:
+    """Return `small` where the reward is to score a tiny generator's clips. Without prompts, no generator runs."""
+    is_tiny = generator.sampler.width * generator.sampler.height <= TINY_SIDE**2
+    return "small" if is_tiny and workspace.PROMPTS.exists() else "standard"
 
 
 def _stage_hash(stage: str) -> str:

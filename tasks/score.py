@@ -1,4 +1,4 @@
-"""Stage: give every candidate its reward and its optical flow."""
+"""Stage: give every candidate its reward and its amount of acting."""
 
 from statistics import fmean
 

@@ -1,90 +1,81 @@
-"""Stage: fit one dimension's head on the training clips, and measure it on the held-out ones."""
+"""Stage: fit one dimension's head, and measure it on clips that it has not seen."""
 
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from safetensors.numpy import load_file
+from safetensors.numpy import save_file
 
 from anialign import workspace
 from anialign.config.settings import Settings
-from anialign.data.records import RatedClip, Rating, Vote, read_clips, read_ratings, read_votes
+from anialign.data.records import RatedClip, read_clips
 from anialign.io.files import atomic_write, digest, write_json
 from anialign.models.rewards.anime.heads.agreement import one_against_the_rest, over_sources, spearman
 from anialign.models.rewards.anime.heads.assessment import assess, learning_curve
-from anialign.models.rewards.anime.heads.feedback import Feedback, consensus
+from anialign.models.rewards.anime.heads.feedback import Feedback
 from anialign.models.rewards.anime.heads.fitting import FEWEST_JUDGEMENTS, fit_head
-from anialign.models.rewards.anime.heads.head import FeatureTable, scores
+from anialign.models.rewards.anime.heads.head import Head, scores
+from anialign.tasks.runtime.rated_clips import Answers, rating_columns, read_features
 from anialign.tasks.runtime.tracking import log_figures, tracked
 
 MOST_WRONG = 5
 
 
 def run(settings: Settings, dimension: str) -> None:
-    clips = read_clips(workspace.DATASET)
-    ratings, votes = read_ratings(workspace.DATASET, dimension), read_votes(workspace.DATASET, dimension)
-    features = FeatureTable.from_arrays(load_file(workspace.FEATURES / f"{dimension}.safetensors"))
-    (training, training_clips), (test, test_clips) = (
-        _feedback(features, clips, ratings, votes, held_out) for held_out in (False, True)
-    )
+    clips, features = read_clips(workspace.DATASET), read_features(dimension)
+    answers = Answers(clips, dimension, features)
+    training = answers.training()
     head = fit_head(training, features.mismatched)
-    predicted = scores(head, test.evidence)
+    unseen = answers.unseen_scores(head, lambda part: fit_head(part, features.mismatched), scores)
+    test, numbers = answers.assessed()
+    predicted, test_clips = unseen[numbers], [clips[number] for number in numbers]
     generators = np.array([clip.generator for clip in test_clips], str)
     conditions = np.array([digest(clip.prompt, clip.image_content) for clip in test_clips], str)
+    held_out = answers.feedback(answers.held_out)[0]
     results = {
         "basis": "ratings" if head else "training-free measure",
         "why": None if head else _why_no_head(training.judgements),
-        "training_clips": len(training_clips),
-        "test_clips": len(test_clips),
-        **assess(predicted, test, conditions, generators, _guess_by_generator(training, training_clips, generators)),
+        "head": _kind(head),
+        "training_clips": len(training.source),
+        "test_clips": len(held_out.source),
+        "cross_validated": answers.is_cross_validated,
+        **assess(predicted, test, conditions, generators, _guess_by_generator(answers, numbers)),
         "spearman_of_measure_alone": spearman(scores(None, test.evidence)[test.rated], test.rating[test.rated]),
-        "rater_agreement": _rater_agreement(ratings, clips),
-        "learning_curve": learning_curve(training, test, features.mismatched, head),
+        "rater_agreement": _rater_agreement(answers),
+        "learning_curve": learning_curve(training, held_out, features.mismatched, head),
         "most_wrong": _most_wrong(predicted, test, test_clips),
     }
     with atomic_write(workspace.HEADS / dimension) as folder:
         write_json(folder / "results.json", results)
+        save_file({"scores": unseen}, folder / "unseen.safetensors")
         if head:
             head.save(folder / "head.safetensors")
     with tracked(f"train_reward@{dimension}", settings):
         log_figures(results)
 
 
-def _feedback(
-    features: FeatureTable, clips: Sequence[RatedClip], ratings: Sequence[Rating], votes: Sequence[Vote], held_out: bool
-) -> tuple[Feedback, list[RatedClip]]:
-    """Return the feedback of one side of the split, and the clip behind each of its rows."""
-    usable = {number for number in features.clips.tolist() if (clips[number].split == "test") == held_out}
-    means = dict(zip(*consensus(*rating_columns([rating for rating in ratings if rating.clip in usable])), strict=True))
-    votes = [vote for vote in votes if {vote.left, vote.right} <= usable]
-    numbers = sorted({*means, *(side for vote in votes for side in (vote.left, vote.right))})
-    row = {number: place for place, number in enumerate(numbers)}
-    feedback = Feedback(
-        features.evidence[np.searchsorted(features.clips, numbers)],
-        np.array([clips[number].source for number in numbers], str),
-        np.array([means.get(number, np.nan) for number in numbers]),
-        np.array([(row[vote.left], row[vote.right], vote.outcome) for vote in votes], int).reshape(-1, 3),
-    )
-    return feedback, [clips[number] for number in numbers]
+def _kind(head: Head | None) -> str:
+    return "default" if head is None else "network" if head.network else "linear"
 
 
-def rating_columns(ratings: Sequence[Rating]) -> list[np.ndarray]:
-    return [np.array([getattr(rating, name) for rating in ratings]) for name in ("clip", "rater", "value")]
+def _guess_by_generator(answers: Answers, asked: np.ndarray) -> np.ndarray:
+    """Return, for each clip asked about, the mean rating of its generator's training clips from other folds."""
+    training, numbers = answers.feedback(~answers.held_out)
+    generators = np.array([clip.generator for clip in answers.clips], str)
+    ratings, numbers = training.rating[training.rated], numbers[training.rated]
+    guesses = {}
+    for fold, generator in set(zip(answers.folds[asked], generators[asked], strict=True)):
+        known = answers.folds[numbers] != fold
+        own = known & (generators[numbers] == generator)
+        guesses[fold, generator] = ratings[own if own.any() else known].mean() if known.any() else 0
+    return np.array([guesses[answers.folds[number], generators[number]] for number in asked])
 
 
-def _guess_by_generator(training: Feedback, clips: Sequence[RatedClip], asked: np.ndarray) -> np.ndarray:
-    ratings, made_by = (
-        training.rating[training.rated],
-        np.array([clip.generator for clip in clips], str)[training.rated],
-    )
-    means = {name: ratings[made_by == name].mean() for name in set(made_by)}
-    return np.array([means.get(name, np.mean(list(means.values()) or [0])) for name in asked])
-
-
-def _rater_agreement(ratings: Sequence[Rating], clips: Sequence[RatedClip]) -> Any:
-    columns, sources = rating_columns(ratings), np.array([clips[rating.clip].source for rating in ratings])
-    if not ratings:
+def _rater_agreement(answers: Answers) -> Any:
+    if not answers.ratings:
         return None
+    columns = rating_columns(answers.ratings)
+    sources = np.array([answers.clips[rating.clip].source for rating in answers.ratings])
     return over_sources(lambda keep: one_against_the_rest(*(column[keep] for column in columns)), sources, -1)
 
 

@@ -103,7 +103,12 @@ def original(shared_folder, shell):
         if not (folder / "reports/registry.json").exists():
             shutil.rmtree(folder, ignore_errors=True)
             write_demo_data(folder / "data", {"train": 6, "test": 4}, {"train": 4, "validation": 1, "test": 2})
-            quick = "finetune={steps: 4, validations: 1}", "generator.steps=4", "mine.min_gap=0", "reward.probe_clips=2"
+            quick = (
+                "finetune={steps: 4, validations: 1}",
+                "generator.steps=4",
+                "mine.min_gap=0",
+                "reward={probe_clips: 2, spoiled_copies: 16}",
+            )
             shell("anialign", "demo", folder, *(part for setting in quick for part in ("--set", setting)))
     return folder
 

@@ -25,10 +25,19 @@ def candidate(load):
     return {**group["candidates"][0], **files, "prompt": group["prompt"], "scores": load(STORED / "scores-1.json")}
 
 
-def test_a_stored_reward_gives_the_scores_that_it_gave(candidate):
-    scores = Reward.load(STORED / "reward-1").score(candidate["clip"], candidate["prompt"], candidate["image"]).iloc[0]
+def test_a_stored_reward_gives_the_scores_that_it_gave_except_that_motion_is_acting(candidate, drawn):
+    reward = Reward.load(STORED / "reward-1")
+    scores = reward.score(candidate["clip"], candidate["prompt"], candidate["image"]).iloc[0]
+    kept = {
+        name: candidate["scores"][name] for name in ("smoothness", "appeal", "text_consistency", "image_consistency")
+    }
     # Wide enough for a processor without bf16.
-    assert scores[list(candidate["scores"])].to_dict() == pytest.approx(candidate["scores"], abs=0.06)
+    assert scores[list(kept)].to_dict() == pytest.approx(kept, abs=0.06)
+    # Characters are outlined more tightly than they were.
+    assert scores["character_consistency"] == pytest.approx(candidate["scores"]["character_consistency"], abs=0.1)
+    (acted, prompt, image), frozen = drawn(), drawn(weak_motion=1)[0]
+    acting, still = reward.score([acted, frozen], prompt, image)["motion"]
+    assert acting > 0.5 > 0.05 > still
 
 
 def test_a_stored_candidate_is_what_its_seed_samples_and_a_stored_adapter_changes_it(candidate):

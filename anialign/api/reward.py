@@ -17,6 +17,7 @@ from anialign.io.images import read_image
 from anialign.models.devices import Device
 from anialign.models.parallel import batched, thread_map
 from anialign.models.rewards.anime.backbones.presets import PRESETS
+from anialign.models.rewards.anime.model import NO_IMAGE, NO_PROMPT
 from anialign.models.rewards.base import Sample, Take
 from anialign.models.rewards.composite import CompositeReward
 from anialign.models.rewards.plugin import PluginReward, RewardFunction
@@ -37,7 +38,7 @@ class Reward:
 
     @classmethod
     def load(cls, ref: File = "standard", characters: File | None = None, device: Device = None) -> "Reward":
-        """`ref` is a reward folder, an MLflow URI, or a backbone preset (its training-free measures alone).
+        """`ref` is a reward folder, an MLflow URI, or a backbone preset (with the default heads).
 
         `characters` is a folder of reference pictures, in place of any that the reward came with.
         """
@@ -95,7 +96,7 @@ class Reward:
     ) -> pd.DataFrame:
         """Return a row for each clip, in order. A clip is a file or a `Sample`. One prompt or image serves every clip.
 
-        They replace a sample's own. A score that cannot apply is NaN.
+        They replace a sample's own. A score that cannot apply is NaN, and `notes` says why.
         A clip that cannot be scored has its cause in `error`, and no reward.
         """
         listed = [clips] if isinstance(clips, str | PathLike | Sample) else list(clips)
@@ -106,10 +107,13 @@ class Reward:
             row for rows in thread_map(self._rows, batched(items, self.model.batch_size), "scoring") for row in rows
         ]
         for row in rows:
-            for note in row.pop("notes", ()):
+            notes = row.get("notes", [])
+            # Whoever gave no prompt or no image needs no warning of it.
+            for note in (note for note in notes if note not in (NO_PROMPT, NO_IMAGE)):
                 warnings.warn(f"{row['clip']}: {note}", stacklevel=2)
+            row["notes"] = "; ".join(notes)
         scores = [*self.model.weights, "reward"]
-        table = pd.DataFrame(rows, columns=["clip", *scores, *SIZES, "error"])
+        table = pd.DataFrame(rows, columns=["clip", *scores, *SIZES, "error", "notes"])
         return table.astype(dict.fromkeys(scores, float) | dict.fromkeys(SIZES, "Int64"))
 
     def _rows(self, batch: Sequence[Sample | Take]) -> list[dict[str, Any]]:

@@ -52,7 +52,7 @@ def score(
     prompt: Annotated[str, Option(metavar="TEXT", help="For clips that have none of their own.")] = "",
     image: Annotated[Path | None, Option(metavar="FILE", help="The start image, likewise.")] = None,
     reward: Annotated[
-        str | None, Option(metavar="DIR|URI", help="A trained reward. Without one, the training-free measures score.")
+        str | None, Option(metavar="DIR|URI", help="A trained reward. Without one, the default heads score.")
     ] = None,
     characters: Annotated[Path | None, Option(metavar="DIR", help="Reference pictures, a subfolder each.")] = None,
     out: Annotated[Path | None, Option(metavar="FILE", help="Write the scores as .csv or .json.")] = None,
@@ -99,7 +99,7 @@ def compare(
         Argument(metavar="BASE_DIR DIR…", help="Without them, the table's `generator` column counts."),
     ] = None,
     reward: Annotated[
-        str | None, Option(metavar="DIR|URI", help="A trained reward. Without one, the training-free measures score.")
+        str | None, Option(metavar="DIR|URI", help="A trained reward. Without one, the default heads score.")
     ] = None,
     assignments: Annotated[
         list[str] | None, Option("--set", metavar="KEY=VALUE", help="A setting under reward or evaluate.")
@@ -131,6 +131,6 @@ def _load_reward(ref: str | None, characters: Path | None, assignments: list[str
         raise UserError("--set cannot change a trained reward. Leave out --set or --reward.")
     if ref:
         return Reward.load(ref, characters)
-    settings = Settings().changed(parse_assignments(["reward.backbones=standard", *assignments]))
+    settings = Settings().changed(parse_assignments(assignments))
     model = CompositeReward.untrained(settings.reward)
     return Reward(model.with_characters(characters) if characters else model)

@@ -104,12 +104,14 @@ def _written_out(plugins: Any) -> Any:
 
 
 class RewardSettings(Section):
-    backbones: Literal["small", "standard", "large"] = "small"
-    """The preset of pretrained networks that the reward looks through."""
+    backbones: Literal["small", "standard", "large"] | None = None
+    """The reward's preset of pretrained networks. Empty: `standard`, or `small` when a tiny generator is tuned."""
     roles: Roles = Roles()
     """A hub id or folder in place of any of the preset's networks."""
     weights: Weights = Weights()
-    """How much each dimension counts in `reward`."""
+    """How much each dimension counts in `reward`. Overall answers adjust these, but 0 stays 0."""
+    spoiled_copies: int = Field(160, ge=0, le=100_000)
+    """The most spoiled and harmlessly changed copies of the rated clips that the heads also train on."""
     probe_clips: int = Field(6, ge=1, le=1000)
     """Rated clips, held-out ones first, whose spoiled copies the trained reward is tried on."""
     plugins: dict[str, RewardPlugin] = {}
@@ -194,7 +196,7 @@ class MineSettings(Section):
     min_gap: float = Field(0.02, ge=0, le=1)
     """The least difference in reward between winner and loser."""
     motion_floor: float = Field(0.9, ge=0, le=1)
-    """A winner moves at least this share of its group's mean optical flow."""
+    """A winner has at least this share of its group's mean acting."""
 
 
 class FinetuneSettings(Section):

@@ -10,11 +10,17 @@ from anialign.config.dimensions import JUDGED
 from anialign.data.checks import unit_values
 from anialign.data.collection import Collection
 from anialign.data.columns import DEALT
-from anialign.data.records import VOTES, Prompt, RatedClip, Rating, Vote, write_records
+from anialign.data.records import (
+    FEWEST_TEST_CLIPS,
+    FEWEST_TEST_SOURCES,
+    VOTES,
+    Prompt,
+    RatedClip,
+    Rating,
+    Vote,
+    write_records,
+)
 from anialign.data.splits import SPLITS
-
-# A test split with fewer than these says too little by itself to be worth its ratings.
-FEWEST_TEST_SOURCES, FEWEST_TEST_CLIPS = 5, 30
 
 
 def write_dataset(folder: Path, collection: Collection) -> tuple[list[RatedClip], list[Prompt]]:

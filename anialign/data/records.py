@@ -7,6 +7,8 @@ from pathlib import Path
 from anialign.io.files import read_json, write_json
 
 VOTES = {"left": 1, "right": -1, "tie": 0}
+# A test split with fewer than these says too little by itself to be worth its ratings.
+FEWEST_TEST_SOURCES, FEWEST_TEST_CLIPS = 5, 30
 
 
 @dataclass(frozen=True)

@@ -60,7 +60,8 @@ def _holds_scores(path: Path) -> bool:
     """Return whether a table has our columns alone, and no ratings typed over the scores."""
     table = pd.DataFrame(read_json(path)) if path.suffix.lower() == ".json" else pd.read_csv(path)
     names = score_columns(table)
-    if list(table) != ["clip", *names, "reward", *SIZES, "error"] or names[: len(DIMENSIONS)] != list(DIMENSIONS):
+    columns = [name for name in table if name != "notes"]
+    if columns != ["clip", *names, "reward", *SIZES, "error"] or names[: len(DIMENSIONS)] != list(DIMENSIONS):
         return False
     scores = table[[*names, "reward"]].astype(float)
     failed = table["error"].notna() & table["error"].ne("")

@@ -9,7 +9,7 @@ from anialign.io.images import read_image
 from anialign.models.evaluation.measuring import Case, Measured
 from anialign.models.parallel import thread_map
 from anialign.reports.pages import clip_preview, interval_bars, line_chart, picture_preview, render
-from anialign.reports.summary import FORMATS, MOST_REASONS, verdict
+from anialign.reports.summary import FORMATS, MOST_REASONS, overall_summary, verdict
 
 # The clips are inside the page, so their number must not grow with the prompts.
 PER_SECTION = 4
@@ -48,6 +48,7 @@ def evaluation_page(
         judged=judged,
         training=training,
         reward=reward,
+        overall=overall_summary(reward) if reward else [],
         learning_curves=line_chart(curves, "clips") if curves else None,
     )
 

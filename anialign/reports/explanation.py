@@ -11,8 +11,10 @@ from anialign.data.listing import Listed
 from anialign.io.images import read_image
 from anialign.io.progress import track
 from anialign.io.video import without_bars
+from anialign.models.rewards.anime.acting import acts
 from anialign.models.rewards.anime.dimensions import FEATURES_OF
 from anialign.models.rewards.anime.features.footage import scaled_to_area
+from anialign.models.rewards.anime.heads.default import default_score
 from anialign.models.rewards.anime.model import AnimeJudgement, AnimeReward
 from anialign.reports.pages import picture_uri, render
 
@@ -49,7 +51,8 @@ def _explain(scored: Listed, judgement: AnimeJudgement, scores: Mapping[str, flo
         if evidence is None or not len(evidence.timeline[0]):
             dimensions[name] = None
             continue
-        times, values = evidence.timeline
+        times, varying = evidence.timeline
+        values = evidence.gate * default_score(name, evidence.cues | varying) * np.ones(len(times))
         points = " ".join(
             f"{100 * t * video.fps / len(video):.1f},{40 * (1 - v):.1f}" for t, v in zip(times, values, strict=True)
         )
@@ -68,7 +71,7 @@ def _explain(scored: Listed, judgement: AnimeJudgement, scores: Mapping[str, flo
         "prompt": scored.prompt,
         "scores": {name: None if np.isnan(score) else score for name, score in scores.items()},
         "notes": judgement.notes,
-        "frozen": observation.alive < 0.5,
+        "frozen": acts(observation.clip) < 0.5,
         "dimensions": dimensions,
         "masks": masks,
     }

@@ -5,6 +5,8 @@ from pathlib import Path
 import pandas as pd
 
 from anialign.io.files import write_text
+from anialign.io.progress import say
+from anialign.models.rewards.anime.model import NO_IMAGE, NO_PROMPT
 
 SIZES = ("frames", "width", "height")
 FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
@@ -12,7 +14,7 @@ FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 def score_columns(table: pd.DataFrame) -> list[str]:
     """Return the names of the dimensions and of any plug-ins."""
-    return [name for name in table if name not in ("clip", "reward", *SIZES, "error")]
+    return [name for name in table if name not in ("clip", "reward", *SIZES, "error", "notes")]
 
 
 def print_ranking(table: pd.DataFrame) -> None:
@@ -24,6 +26,9 @@ def print_ranking(table: pd.DataFrame) -> None:
         print(
             "  ".join(cell.rjust(max(len(name), 6)) for cell, name in zip(cells, names, strict=True)), "", row["clip"]
         )
+    for note in (NO_PROMPT, NO_IMAGE):
+        if count := table["notes"].str.contains(note, regex=False).sum():
+            say(f"For {count} of {len(table)} clips {note}.")
 
 
 def write_scores(table: pd.DataFrame, path: Path) -> None:

@@ -65,14 +65,44 @@ def reward_summary(report: Mapping[str, Any]) -> str:
     lines = []
     for name, results in report["dimensions"].items():
         whose = "simulated" if report["ratings"] == "simulated" else "people's"
-        parts = [f"the training-free measure ({results['why']})" if results["why"] else f"{whose} ratings"]
+        parts = [f"the default head ({results['why']})" if results["why"] else f"{whose} ratings"]
         for key, style in (("pair_accuracy", ".0%"), ("spearman", ".2f")):
             if results[key]:
-                parts.append(f"held-out {key.replace('_', ' ')} {interval_text(results[key], style)}")
+                parts.append(f"{_tried_on(results)} {key.replace('_', ' ')} {interval_text(results[key], style)}")
         lines.append(f"{name}: {'; '.join(parts)}")
+    lines += overall_summary(report)
     if probes := report["probes"]["spoiled"].values():
         lines.append(f"Spoiled copies caught: {sum(p['caught'] for p in probes)} of {sum(p['clips'] for p in probes)}.")
     return "\n".join(lines)
+
+
+def overall_summary(report: Mapping[str, Any]) -> list[str]:
+    """Return sentences on what the overall answers taught, how good the reward is so far, and what more it needs."""
+    if not (overall := report.get("overall")) or not overall["answers"]:
+        return []
+    whose = "simulated" if report["ratings"] == "simulated" else "overall"
+    shares = {name: weight / sum(overall["weights"].values()) for name, weight in overall["weights"].items()}
+    weights = ", ".join(f"{name} {share:.0%}" for name, share in sorted(shares.items(), key=lambda item: -item[1]))
+    lines = [
+        f"{overall['answers']} {whose} answers set the weights: {weights}."
+        if overall["learned"]
+        else f"{overall['answers']} {whose} answers have taught nothing yet that beats the weights of the settings."
+    ]
+    if accuracy := overall["pair_accuracy"]:
+        lines.append(
+            f"It picks the preferred take in {interval_text(accuracy, '.0%')} of {overall['pairs']} "
+            f"{_tried_on(overall)} pairs; with the settings' weights, in "
+            f"{overall['pair_accuracy_with_given_weights']['mean']:.0%}."
+        )
+    else:
+        lines.append("No shot has both a better and a worse take, so how well it picks between takes is unknown.")
+    if overall["answers_wanted"]:
+        lines.append(f"About {overall['answers_wanted']} more answers, on new shots, would tell that within 10 points.")
+    return lines
+
+
+def _tried_on(results: Mapping[str, Any]) -> str:
+    return "cross-validated" if results.get("cross_validated") else "held-out"
 
 
 def pilot_summary(report: Mapping[str, Any]) -> str:

@@ -71,6 +71,10 @@ def upgrade_workspace(tell: Callable[[str], None] = say, shared_registry: bool =
     tell(
         f"The workspace is upgraded: {workspace.GRAPH} and {workspace.PARAMS} have this release's stages and settings."
     )
+    if settings.reward.backbones == "small" and settings.generator.model != "cel-tiny":
+        tell(
+            "reward.backbones is `small`, which suits only tiny generators. Empty it in params.yaml to get `standard`."
+        )
     return True
 
 

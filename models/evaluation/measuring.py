@@ -79,7 +79,7 @@ def measure(
     queue: WorkQueue = ALONE,
 ) -> Measured:
     shape = len(cases), max(len(takes) for case in cases for takes in case.takes.values())
-    built_in, measures = BuiltIn(settings.network, device), measures_with(plugin.name for plugin in reward.plugins)
+    built_in, measures = BuiltIn(settings.network, device), measures_with(reward.weights)
     held_out = held_out_judges(settings.judges, reward.plugins, device)
     measures |= judge_measures({name: judge.tolerance for name, judge in settings.judges.items()})
     empty = {variant: {name: np.full(shape, np.nan) for name in measures} for variant in cases[0].takes}

@@ -46,7 +46,7 @@ def compared(variant: Values, baseline: Values, measures: Mapping[str, Measure])
         "prompts": len(per_prompt(variant["reward"] - baseline["reward"])),
         "reward_gain": gains["reward"],
         "win_rate": win_rate(variant["reward"], baseline["reward"]),
-        "motion_ratio": ratio(variant["flow"], baseline["flow"]),
+        "motion_ratio": ratio(variant["acting"], baseline["acting"]),
         "diversity_ratio": ratio(variant["diversity"], baseline["diversity"]),
         "truth_gain": gains["truth"],
         "gains": {name: interval for name, interval in gains.items() if interval},

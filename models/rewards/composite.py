@@ -1,4 +1,4 @@
-"""The reward that everything else uses: the weighted mean of the six dimensions and of any plug-ins."""
+"""The reward that everything else uses: the weighted mean of the six dimensions, of any taste, and of any plug-ins."""
 
 import re
 import uuid
@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Self
 
 from anialign import workspace
+from anialign.config.dimensions import OVERALL, TASTE
 from anialign.config.settings import RewardPlugin, RewardSettings
 from anialign.errors import PluginError, UserError
 from anialign.io.cache import folder_digest
@@ -27,7 +28,7 @@ PLUGIN_BATCH = 8
 # A plug-in's name becomes a column of score tables, a key beside each candidate's files, and a measure.
 TAKEN_NAMES = {
     *MEASURES,
-    *("clip", "frames", "width", "height", "error", "prompt", "image", "last_image"),
+    *("clip", "frames", "width", "height", "error", "notes", "prompt", "image", "last_image", OVERALL, TASTE),
     *("seed", "condition", "negative", "latents", "content"),
 }
 
@@ -71,8 +72,7 @@ class CompositeReward(RewardModel):
             | ({"options": plugin.options} if plugin.options else {})
             for plugin in self.plugins
         }
-        # Without plug-ins it is still format 1, so that the same reward keeps the same content.
-        write_manifest(folder, "reward", manifest | ({"plugins": plugins} if plugins else {"format": 1}))
+        write_manifest(folder, "reward", manifest | {"plugins": plugins})
 
     def with_characters(self, folder: Path) -> "CompositeReward":
         assert self.anime is not None
@@ -97,7 +97,8 @@ class CompositeReward(RewardModel):
                 for part, member in zip(parts, self.members, strict=True)
                 for name in member.weights
             }
-            if (total := weighted_mean(scores, self.weights)) is None:
+            filled = self.anime.with_stand_ins(scores) if self.anime else scores
+            if (total := weighted_mean(filled, self.weights)) is None:
                 counted = ", ".join(name for name, weight in self.weights.items() if weight)
                 raise PluginError(f"{item.name}: it has no reward, since none of {counted} applies to it.")
             notes = [note for part in parts for note in part.notes]
@@ -109,9 +110,11 @@ class CompositeReward(RewardModel):
         return [judgement.scores for batch in batches for judgement in batch]
 
 
-def plugin_rewards(settings: Mapping[str, RewardPlugin], device: Device = None) -> list[PluginReward]:
+def plugin_rewards(
+    settings: Mapping[str, RewardPlugin], device: Device = None, caches: bool = False
+) -> list[PluginReward]:
     return [
-        PluginReward(name, plugin.use, plugin.weight, device, options=plugin.options)
+        PluginReward(name, plugin.use, plugin.weight, device, caches, plugin.options)
         for name, plugin in settings.items()
     ]
 

@@ -9,6 +9,7 @@ from typing import Any
 from anialign.config.settings import GenerateSettings, Settings
 from anialign.io.files import digest, read_json, write_json
 from anialign.io.progress import say
+from anialign.models.evaluation.metrics import acting
 from anialign.models.generators.base import Sampler, Shortcuts
 from anialign.models.generators.spec import GeneratorSpec
 from anialign.models.parallel import batched
@@ -32,23 +33,23 @@ KEPT_MOTION, KEPT_GAP, KEPT_BY_PREVIEW = 0.9, 0.75, 0.9
 
 @dataclass(frozen=True)
 class GroupMeans:
-    """The best reward, the gap between best and worst, and the optical flow, each as a mean over groups."""
+    """The best reward, the gap between best and worst, and the acting, each as a mean over groups."""
 
     best: float
     gap: float
-    flow: float
+    acting: float
 
     @classmethod
     def of(cls, groups: Groups) -> "GroupMeans":
         best, worst = (fmean(end(clip.reward for clip in group) for group in groups) for end in (max, min))
-        return cls(best, best - worst, fmean(clip.flow for group in groups for clip in group))
+        return cls(best, best - worst, fmean(clip.acting for group in groups for clip in group))
 
     def as_good_as(self, ordinary: "GroupMeans") -> bool:
         """Return whether drafts keep enough of the gap, the motion and the winners, which the model learns to make."""
         return (
             self.best >= ordinary.best - (1 - KEPT_GAP) * ordinary.gap
             and self.gap >= KEPT_GAP * ordinary.gap
-            and self.flow >= KEPT_MOTION * ordinary.flow
+            and self.acting >= KEPT_MOTION * ordinary.acting
         )
 
 
@@ -166,7 +167,7 @@ class Calibration:
 
     def _preview(self, previews: Previews, group: list[StoredSample], prompt: str, steps: list[int]) -> Preview:
         """Preview a group once, and keep its scores in the store for the other processes and for a resumed run."""
-        name = f"previews/{digest([sample.clip for sample in group], steps, self.reward.fingerprint)}.json"
+        name = f"previews/{digest([sample.clip for sample in group], steps, self.reward.fingerprint, acting.CODE)}.json"
         if not self.store.has(name):
             write_json(
                 self.store.folder / name, asdict(replace(previews.preview(group, prompt, steps), predictions={}))

@@ -9,7 +9,7 @@ from anialign.config.settings import GenerateSettings, Settings
 from anialign.io.cache import remembered_digest
 from anialign.io.files import derived_seed
 from anialign.io.formats import read_manifest, write_manifest
-from anialign.models.evaluation.metrics.optical_flow import mean_flow
+from anialign.models.evaluation.metrics.acting import acting_of
 from anialign.models.generators.base import Shortcuts
 from anialign.models.generators.spec import lora_digests
 from anialign.models.parallel import batched
@@ -83,7 +83,7 @@ class Candidates:
 class ScoredSample:
     sample: StoredSample
     scores: Scores
-    flow: float
+    acting: float
     content: str
     """The clip's hash, by which people's picks name it."""
 
@@ -98,17 +98,22 @@ class ScoredGroup:
     @classmethod
     def from_json(cls, entry: Mapping[str, Any]) -> Self:
         def scored(candidate: Mapping[str, Any]) -> ScoredSample:
+            if "flow" in candidate:
+                # The first release stored optical flow, which is about a twentieth of the acting.
+                candidate = {name: candidate[name] for name in candidate if name != "flow"} | {
+                    "acting": 20 * candidate["flow"]
+                }
             sample = StoredSample.from_json(candidate)
             scores = {
-                name: value for name, value in candidate.items() if name not in {*vars(sample), "flow", "content"}
+                name: value for name, value in candidate.items() if name not in {*vars(sample), "acting", "content"}
             }
-            return ScoredSample(sample, scores, candidate["flow"], candidate["content"])
+            return ScoredSample(sample, scores, candidate["acting"], candidate["content"])
 
         return cls(Group.from_json(entry), list(map(scored, entry["candidates"])))
 
     def to_json(self) -> dict[str, Any]:
         candidates = [
-            {**scored.sample.to_json(), **scored.scores, "flow": scored.flow, "content": scored.content}
+            {**scored.sample.to_json(), **scored.scores, "acting": scored.acting, "content": scored.content}
             for scored in self.candidates
         ]
         return self.group.to_json() | {"candidates": candidates}
@@ -142,7 +147,7 @@ def score_groups(
     def score(group: Group) -> ScoredGroup:
         takes = [sample.take(group.prompt, folder) for sample in group.samples]
         scored = [
-            ScoredSample(sample, judgement.scores, mean_flow(take.clip, take.image), remembered_digest(take.clip))
+            ScoredSample(sample, judgement.scores, acting_of(take.clip, take.image), remembered_digest(take.clip))
             for sample, take, judgement in zip(group.samples, takes, reward(takes), strict=True)
         ]
         return ScoredGroup(group, scored)

@@ -7,13 +7,12 @@ from statistics import fmean
 from typing import TYPE_CHECKING, Any
 
 from anialign.config.settings import MineSettings
+from anialign.models.rewards.anime.acting import LEAST_ACTING
 from anialign.models.rewards.composite import total
 
 if TYPE_CHECKING:
     from anialign.models.sampling.candidates import ScoredGroup
 
-# Mean optical flow, in frame sides per frame, below which a clip is frozen whatever its group does.
-FROZEN = 1e-4
 NO_MOTION = "no candidate moves"
 STILL_BEST = "the best candidate moves too little, and no other leads by the minimum gap"
 SMALL_GAP = "best and worst are closer than the minimum gap"
@@ -23,7 +22,7 @@ SMALL_GAP = "best and worst are closer than the minimum gap"
 class Scored:
     latents: str
     reward: float
-    flow: float
+    acting: float
 
 
 @dataclass(frozen=True)
@@ -47,7 +46,7 @@ def mine_pairs(
     for pick in picks:
         net_picks.update({pick["left"]: 1, pick["right"]: -1})
     for scored in groups:
-        candidates = [Scored(clip.sample.latents, total(clip.scores), clip.flow) for clip in scored.candidates]
+        candidates = [Scored(clip.sample.latents, total(clip.scores), clip.acting) for clip in scored.candidates]
         picked = picked_pair(candidates, [net_picks[clip.content] for clip in scored.candidates], settings.min_gap)
         mined = picked or mine_pair(candidates, settings.min_gap, settings.motion_floor)
         if isinstance(mined, str):
@@ -65,8 +64,8 @@ def mine_pairs(
 def mine_pair(group: Sequence[Scored], min_gap: float, motion_floor: float) -> tuple[Scored, Scored] | str:
     """Return the best candidate that moves enough and the worst one, or why there is no such pair."""
     ranked = sorted(group, key=lambda candidate: (candidate.reward, candidate.latents))
-    floor = max(motion_floor * fmean(candidate.flow for candidate in ranked), FROZEN)
-    moving = [candidate for candidate in ranked if candidate.flow >= floor - 1e-12]
+    floor = max(motion_floor * fmean(candidate.acting for candidate in ranked), LEAST_ACTING)
+    moving = [candidate for candidate in ranked if candidate.acting >= floor - 1e-12]
     if not moving:
         return NO_MOTION
     loser = ranked[0]

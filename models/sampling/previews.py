@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 from anialign.config.settings import Lora
 from anialign.io.files import digest, read_json, write_json
 from anialign.io.video import write_video
-from anialign.models.evaluation.metrics.optical_flow import mean_flow
+from anialign.models.evaluation.metrics.acting import acting_of
 from anialign.models.parallel import batched
 from anialign.models.rewards.composite import CompositeReward, total
 from anialign.models.sampling.mining import Scored, mine_pair
@@ -91,7 +91,7 @@ class Previews:
     def score(self, samples: Sequence[StoredSample], prompt: str, clips: Path | None = None) -> list[Scored]:
         takes = [sample.take(prompt, self.store.folder, clips) for sample in samples]
         return [
-            Scored(sample.latents, total(judgement.scores), mean_flow(take.clip, take.image))
+            Scored(sample.latents, total(judgement.scores), acting_of(take.clip, take.image))
             for sample, take, judgement in zip(samples, takes, self.reward(takes), strict=True)
         ]
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from anialign.io.files import derived_seed
 from anialign.models.algorithms.base import Example, in_epochs
-from anialign.models.evaluation.metrics.optical_flow import mean_flow
+from anialign.models.evaluation.metrics.acting import acting_of
 from anialign.models.parallel import batched, thread_map
 from anialign.models.rewards.composite import CompositeReward, total
 from anialign.models.sampling.candidates import Candidates
@@ -64,17 +64,17 @@ class Rollouts:
 
     def validate(self, step: int) -> dict[str, float]:
         """Sample the validation prompts on the reference's seeds, and return how the clips compare with its clips."""
-        old_rewards, old_flows = self._reference_scores
+        old_rewards, old_acting = self._reference_scores
         jobs = [
             (prompt, _renamed(sample, f"{step}/prompt-{number}", sample.seed))
             for number, (prompt, sample) in enumerate(self._reference)
         ]
-        rewards, flows = self._sample(jobs, "validation")
+        rewards, acting = self._sample(jobs, "validation")
         gains = rewards - old_rewards
         return {
             "validation_gain": float(gains.mean()),
             "validation_error": float(gains.std(ddof=1) / np.sqrt(len(gains))) if len(gains) > 1 else 0,
-            "validation_motion": float((flows.mean() + 1e-9) / (old_flows.mean() + 1e-9)),
+            "validation_motion": float((acting.mean() + 1e-9) / (old_acting.mean() + 1e-9)),
         }
 
     @property
@@ -86,7 +86,7 @@ class Rollouts:
         return np.array(self.distributed.map(lambda jobs: self._score(jobs, None, "validation"), self._reference)).T
 
     def _sample(self, jobs: Sequence[Job], label: str) -> np.ndarray:
-        """Return the new clips' rewards and their flows."""
+        """Return the new clips' rewards and their acting."""
 
         def sample_and_score(shard: list[Job]) -> list[tuple[float, float]]:
             self.store.sample([sample for _, sample in shard], label, self.work)
@@ -96,8 +96,8 @@ class Rollouts:
 
     def _score(self, jobs: Sequence[Job], clips: Path | None, label: str) -> list[tuple[float, float]]:
         takes = [sample.take(prompt, self.store.folder, clips) for prompt, sample in jobs]
-        flows = thread_map(lambda take: mean_flow(take.clip, take.image), takes, f"{label}, motion")
-        return list(zip(map(total, self.reward.score(takes, f"{label}, scoring")), flows, strict=True))
+        acting = thread_map(lambda take: acting_of(take.clip, take.image), takes, f"{label}, motion")
+        return list(zip(map(total, self.reward.score(takes, f"{label}, scoring")), acting, strict=True))
 
 
 def _renamed(sample: StoredSample, stem: str, seed: int) -> StoredSample:

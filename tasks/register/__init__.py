@@ -8,6 +8,7 @@ from typing import Any
 import mlflow
 
 from anialign import workspace
+from anialign.config.dimensions import OVERALL
 from anialign.config.settings import Settings
 from anialign.io.cache import folder_digest
 from anialign.io.files import read_json, write_json
@@ -47,7 +48,7 @@ def _register(settings: Settings) -> None:
 def _register_reward(settings: Settings) -> dict[str, Any]:
     report = read_json(workspace.REWARD_REPORT)
     with tracked(REWARD_NAME, settings) as journal:
-        log_figures(report["dimensions"])
+        log_figures(report["dimensions"] | {OVERALL: report.get(OVERALL)})
         log_files(workspace.REWARD_REPORT)
         model = Registered(REWARD_NAME)
         number = _version(
@@ -61,7 +62,7 @@ def _register_reward(settings: Settings) -> dict[str, Any]:
         found = judge_reward(str(champion.version) if champion and str(champion.version) != number else None)
         log_figures({"pair_accuracy": found.pair_accuracy, "pairs": found.pairs})
         if found.pairs:
-            model.tag(number, pair_accuracy=f"{found.pair_accuracy:.1%} of {found.pairs} held-out pairs")
+            model.tag(number, pair_accuracy=f"{found.pair_accuracy:.1%} of {found.pairs} unseen pairs")
         # Programs load the champion by its alias, and too little evidence for it is no evidence against it.
         return _judge(model, number, found.objections, may_depose=False)
 

@@ -41,7 +41,7 @@ def test_score_carries_on_past_a_bad_clip_and_keeps_users_text_as_text(drawn, sh
     assert "broken.mp4: no video can be read" in done.stderr
 
     table = pd.read_csv(tmp_path / "s.csv")
-    assert list(table) == ["clip", *DIMENSIONS, "reward", "frames", "width", "height", "error"]
+    assert list(table) == ["clip", *DIMENSIONS, "reward", "frames", "width", "height", "error", "notes"]
     assert table["clip"].tolist() == ["./=1+1.mp4", "broken.mp4"]
     assert (table["reward"].notna().tolist(), table["error"].notna().tolist()) == ([True, False], [False, True])
     assert table.loc[0, ["frames", "width", "height"]].tolist() == [9, 64, 64]

@@ -77,7 +77,7 @@ def test_a_reward_must_beat_chance_match_the_champion_and_not_put_simulated_over
         edit(copied / "reports/reward.json", ratings=ratings)
         return shell("anialign", "stage", "register", cwd=copied).stderr
 
-    assert len(heads) >= 4
+    assert len(heads) >= 3
     assert "cannot be told from chance" in register("people", heads)
     assert champion(registry, "anime-reward") is None
     assert "anime-reward version 2: champion" in register("people")

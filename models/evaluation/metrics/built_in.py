@@ -16,6 +16,7 @@ from anialign.io.images import read_image
 from anialign.io.video import READER_DIGEST, clip_digest, without_bars
 from anialign.models.devices import Device, resolve_device
 from anialign.models.evaluation.metrics import optical_flow
+from anialign.models.evaluation.metrics.acting import measure_acting
 from anialign.models.evaluation.metrics.optical_flow import flow_between, shrunk
 from anialign.models.hub import model_folder
 
@@ -79,13 +80,13 @@ class BuiltIn:
         """The name of the network or the method behind each measure."""
         embedded = (f"{part}_{kind}" for part in ("subject", "background") for kind in ("with_image", "over_time"))
         by_flow = dict.fromkeys(("interpolation", "dynamic_degree", "flow"), "Farnebäck flow")
+        by_flow |= dict.fromkeys(("acting", "rigidity"), "DIS flow, as in the reward")
         return dict.fromkeys(embedded, self.network) | by_flow | dict.fromkeys(("steadiness", "diversity"), "pixels")
 
     def __call__(self, clip: Path, image: Path | None) -> dict[str, float]:
         key = digest(self._key, clip_digest(clip), image and clip_digest(image))
-        return {
-            name: float(value) for name, value in cached("measures", key, lambda: self._measure(clip, image)).items()
-        }
+        values = cached("measures", key, lambda: self._measure(clip, image))
+        return {name: float(value) for name, value in values.items()} | measure_acting(clip, image)
 
     def _measure(self, clip: Path, image: Path | None) -> Arrays:
         video, box = without_bars(clip, image)

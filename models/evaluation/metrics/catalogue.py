@@ -46,7 +46,10 @@ MEASURES = {
     "background_over_time": Measure(BUILT_IN, "background, over time", 0.01),
     "interpolation": Measure(BUILT_IN, "smoothness by interpolation", 0.005),
     "steadiness": Measure(BUILT_IN, "absence of flicker", 0.005),
-    "dynamic_degree": Measure(BUILT_IN, "dynamic degree", 0.05),
+    "acting": Measure(BUILT_IN, "acting"),
+    "rigidity": Measure(BUILT_IN, "rigid backgrounds", 0.05),
+    # These two count a ripple as motion, so the gate would object to its removal.
+    "dynamic_degree": Measure(BUILT_IN, "dynamic degree"),
     "flow": Measure(BUILT_IN, "optical flow"),
     "diversity": Measure(BUILT_IN, "diversity across seeds"),
     **{f"vbench_{name}": Measure(VBENCH, f"VBench {name} score") for name in ("total", "i2v", "quality")},
@@ -62,10 +65,10 @@ MEASURES = {
 }
 
 
-def measures_with(plugins: Iterable[str]) -> dict[str, Measure]:
-    """Return the measures, with each reward plug-in after the six dimensions. The gate watches it as it does them."""
+def measures_with(scores: Iterable[str]) -> dict[str, Measure]:
+    """Return the measures, with a reward's scores first. The gate watches taste and plug-ins as it does the six."""
     first = {name: measure for name, measure in MEASURES.items() if measure.group == REWARD}
-    return first | {name: Measure(REWARD, name.replace("_", " "), SCORE_TOLERANCE) for name in plugins} | MEASURES
+    return first | {name: Measure(REWARD, name.replace("_", " "), SCORE_TOLERANCE) for name in scores} | MEASURES
 
 
 def judge_measures(tolerances: Mapping[str, float]) -> dict[str, Measure]:

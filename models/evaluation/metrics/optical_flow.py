@@ -1,28 +1,12 @@
-"""How much a clip moves. It shares no code and no estimator with the reward, which it keeps honest."""
+"""How far pixels move, whatever moves them. It shares no code and no estimator with the reward."""
 
 from collections.abc import Iterable
 from itertools import pairwise
-from pathlib import Path
 
 import cv2
 import numpy as np
 
-from anialign.io.cache import Arrays, cached
-from anialign.io.files import digest
-from anialign.io.fingerprints import source_digest
-from anialign.io.video import READER_DIGEST, clip_digest, without_bars
-
 LONGEST_SIDE = 256
-
-
-def mean_flow(clip: Path, image: Path | None = None) -> float:
-    """Return a clip's `flow_in`. Black bars do not count, unless its start image has them too."""
-
-    def measure() -> Arrays:
-        return {"flow": np.array(flow_in(map(shrunk, without_bars(clip, image)[0].frames())))}
-
-    key = digest(source_digest(Path(__file__)), READER_DIGEST, clip_digest(clip), image and clip_digest(image))
-    return float(cached("flows", key, measure)["flow"])
 
 
 def flow_in(frames: Iterable[np.ndarray]) -> float:

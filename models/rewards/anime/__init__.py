@@ -1,1 +1,1 @@
-"""AnimeReward gives a clip six scores, each a training-free measure plus a head learned from ratings."""
+"""AnimeReward gives a clip six scores, each from a default head or from one learned from ratings."""

@@ -67,7 +67,7 @@ def test_a_still_of_the_start_image_is_wholly_consistent_and_does_not_move(drawn
     write_video(tmp_path / "still.mp4", read_frames(clip)[[0] * 9], 8)
     measure = BuiltIn(EvaluateSettings().network)
     still, moving, strange = measure(tmp_path / "still.mp4", image), measure(clip, image), measure(clip, drawn(7)[2])
-    assert still == pytest.approx(dict.fromkeys(still, 1) | {"dynamic_degree": 0, "flow": 0}, abs=0.015)
+    assert still == pytest.approx(dict.fromkeys(still, 1) | {"dynamic_degree": 0, "flow": 0, "acting": 0}, abs=0.015)
     assert moving["subject_over_time"] < still["subject_over_time"] - 0.01
     for part in ("subject", "background"):
         assert strange[f"{part}_with_image"] < moving[f"{part}_with_image"] - 0.03

@@ -8,13 +8,18 @@ from anialign.models.rewards.anime.heads.fitting import fit_head
 from anialign.models.rewards.anime.heads.head import EvidenceTable, scores
 
 NO_VOTES, NO_MISMATCHES = np.zeros((0, 3), int), np.zeros(0)
+RATED, NO_OVERALL = {"training_clips": 200}, {"answers": 0}
 SOURCES = np.repeat(np.arange(50), 4).astype(str)
+
+
+def table(cues, embedding, gate):
+    return EvidenceTable(cues, embedding, gate, embedding[:, None])
 
 
 def world(seed):
     """Quality hangs on the first cue and on one direction of the embedding. The measure knows nothing of it."""
     rng = np.random.default_rng(seed)
-    evidence = EvidenceTable(rng.uniform(size=(200, 3)), rng.normal(size=(200, 8)), np.ones(200))
+    evidence = table(rng.uniform(size=(200, 3)), rng.normal(size=(200, 8)), np.ones(200))
     return evidence, 0.25 + 0.5 * evidence.cues[:, 1] + 0.1 * evidence.embedding[:, 0], rng
 
 
@@ -46,8 +51,8 @@ def test_no_ratings_can_teach_a_head_that_a_fault_is_good():
 
 def test_a_head_trained_with_mismatches_marks_them_down():
     evidence, quality, rng = world(0)
-    wrong = EvidenceTable(evidence.cues * [0.2, 1, 1], evidence.embedding, evidence.gate)
-    evidence.cues[:, 0] = 0.6 + 0.4 * evidence.cues[:, 0]
+    wrong = table(evidence.cues * [1, 0.2, 1], evidence.embedding, evidence.gate)
+    evidence.cues[:, 1] = 0.6 + 0.4 * evidence.cues[:, 1]
     head = fit_head(Feedback(evidence, SOURCES, quality, NO_VOTES), rng.uniform(0, 0.2, 200))
     assert (scores(head, wrong) < 0.25 * scores(head, evidence)).all()
 
@@ -63,7 +68,7 @@ def test_a_harsh_raters_clips_are_not_marked_down():
 
 
 def test_pairs_are_counted_within_groups_and_equal_scores_count_half():
-    evidence = EvidenceTable(np.zeros((5, 1)), np.zeros((5, 1)), np.ones(5))
+    evidence = table(np.zeros((5, 1)), np.zeros((5, 1)), np.ones(5))
     groups, ratings = np.array(list("aaabb")), np.array([0.9, 0.5, 0.1, np.nan, np.nan])
     feedback = Feedback(evidence, groups, ratings, np.array([[3, 4, -1], [3, 4, 0]]))
     assert duels(np.array([0.5, 0.5, 0.6, 0.1, 0.2]), feedback, groups).sum(axis=0).tolist() == [1.5, 4]
@@ -88,8 +93,8 @@ def test_a_reward_that_only_tells_generators_apart_is_called_near_chance():
     test = Feedback(evidence, SOURCES, level + rng.uniform(0, 0.3, 200), NO_VOTES)
     shortcut = assess(level + rng.uniform(0, 0.01, 200), test, SOURCES, generators, level)
     assert shortcut["spearman"]["mean"] > 0.6
-    assert "cannot be told from chance for motion" in warnings_about({"motion": shortcut})[0]
-    assert warnings_about({"motion": assess(test.rating, test, SOURCES, generators, level)}) == []
+    assert "cannot be told from chance for motion" in warnings_about({"motion": shortcut | RATED}, NO_OVERALL)[0]
+    assert warnings_about({"motion": assess(test.rating, test, SOURCES, generators, level) | RATED}, NO_OVERALL) == []
 
 
 def test_the_headline_pairs_only_clips_of_one_prompt():

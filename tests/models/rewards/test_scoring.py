@@ -5,8 +5,9 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from anialign import Reward
+from anialign import Reward, Sample
 from anialign.config.dimensions import DIMENSIONS
+from anialign.config.settings import RewardSettings
 from anialign.demo.animation import Faults, animate
 from anialign.demo.drawing import backdrop
 from anialign.demo.scene import Scene
@@ -14,7 +15,9 @@ from anialign.errors import UserError
 from anialign.io.files import write_json
 from anialign.io.images import write_png
 from anialign.io.video import read_frames, write_video
-from anialign.models.rewards.anime.probes import Subject, run_probes
+from anialign.models.rewards.anime.copies import Subject
+from anialign.models.rewards.anime.probes import QUICK, run_probes
+from anialign.models.rewards.composite import CompositeReward
 
 
 @pytest.fixture(scope="module")
@@ -39,12 +42,29 @@ def test_a_fault_lowers_its_dimension_and_the_reward(reward, drawn, fault, dimen
     assert table["reward"][1] < table["reward"][0]
 
 
-def test_what_cannot_apply_is_empty_and_the_reward_is_the_mean_of_the_rest(reward, drawn, tmp_path):
+def test_what_cannot_apply_is_empty_with_its_reason(reward, drawn, tmp_path):
     clip, prompt, image = drawn()
     write_png(tmp_path / "nobody.png", backdrop(Scene.numbered(4)))
     table = reward.score([clip] * 3, [prompt, None, prompt], [image, None, tmp_path / "nobody.png"])
     assert table[list(DIMENSIONS)].isna().values.tolist() == [[0] * 6, [0, 0, 0, 1, 1, 1], [0, 0, 0, 0, 0, 1]]
-    assert table["reward"].tolist() == pytest.approx(table[list(DIMENSIONS)].mean(axis=1).tolist())
+    assert table["reward"][0] == pytest.approx(table.loc[0, list(DIMENSIONS)].mean())
+    assert table["notes"][0] == ""
+    assert "there is no prompt" in table["notes"][1]
+    assert "no character could be told from the scenery" in table["notes"][2]
+
+
+def test_a_typical_clip_gets_one_total_whichever_dimensions_it_lacks(reward):
+    typical = dict(zip(DIMENSIONS, (0.9, 0.8, 0.7, 0.2, 0.3, 0.1), strict=True))
+    model = replace(reward.model.anime, typical=typical)
+    for count in range(4):
+        lacking = typical | dict.fromkeys(DIMENSIONS[6 - count :])
+        assert model.with_total(lacking)["reward"] == pytest.approx(0.5)
+
+
+def test_a_face_that_fills_the_frame_is_a_character(reward, drawn):
+    scene = Scene.numbered(4)
+    frames = np.ascontiguousarray(animate(scene, Faults(weak_motion=1))[:, 18:40, scene.x - 11 : scene.x + 11])
+    assert reward.score(Sample(frames, 8, image=frames[0]))["character_consistency"].notna().all()
 
 
 def test_a_character_who_vanishes_scores_low_and_not_empty(reward, drawn, tmp_path):
@@ -79,15 +99,27 @@ def test_a_score_does_not_depend_on_its_batch_its_name_or_the_cache(reward, draw
         assert sum(entry.read_bytes() == content for entry, content in whole.items()) == 1
 
 
-@pytest.mark.parametrize("prompt", ["少女が左へ歩く", "девушка идёт налево", "seorang gadis berjalan ke kiri"])
-def test_a_prompt_that_cannot_be_read_is_reported_and_not_scored(reward, drawn, prompt):
+@pytest.mark.parametrize(
+    ("right", "wrong"),
+    [
+        ("アニメの女の子が歩く", "トラックが橋を渡る"),
+        ("一个卡通小女孩在走路", "一辆卡车驶过大桥"),
+        ("1girl,solo,chibi,walking,simple_background", "no_humans,truck,bridge,motor_vehicle"),
+    ],
+)
+def test_japanese_chinese_and_tag_prompts_are_scored(reward, drawn, right, wrong):
+    scores = reward.score([drawn()[0]] * 2, [right, wrong])["text_consistency"]
+    assert scores[0] > scores[1] + 0.1
+
+
+@pytest.mark.slow
+def test_an_english_text_model_says_which_prompts_it_cannot_read(drawn):
+    settings = RewardSettings(backbones="small", roles={"image_text": "timm/ViT-B-16-SigLIP"})
+    prompts = ["少女が左へ歩く", "девушка идёт налево", "seorang gadis berjalan ke kiri"]
+    named = "Kagome Higurashi (日暮) walks to the left towards Inuyasha"
     with pytest.warns(UserWarning, match="cannot read the prompt's language"):
-        assert np.isnan(reward.score(drawn()[0], prompt)["text_consistency"][0])
-
-
-def test_names_in_an_english_prompt_do_not_make_it_unreadable(reward, drawn):
-    prompt = "Kagome Higurashi (日暮) walks to the left towards Inuyasha"
-    assert reward.score(drawn()[0], prompt)["text_consistency"].notna().all()
+        table = Reward(CompositeReward.untrained(settings)).score([drawn()[0]] * 4, [*prompts, named])
+    assert table["text_consistency"].isna().tolist() == [True, True, True, False]
 
 
 def test_the_end_of_a_long_prompt_counts(reward, drawn):
@@ -101,7 +133,7 @@ def test_the_end_of_a_long_prompt_counts(reward, drawn):
 
 def test_a_reference_picture_lets_a_character_look_like_it(reward, drawn, tmp_path):
     _, prompt, image = drawn()
-    changed = replace(Scene.numbered(4), shirt=(20, 160, 40), haircut="bob")
+    changed = replace(Scene.numbered(4), shirt=(20, 160, 40), haircut="bob", hair="blond")
     frames = animate(changed, Faults())
     write_video(tmp_path / "changed.mp4", frames, 8)
     (tmp_path / "cast" / "Aoi").mkdir(parents=True)
@@ -123,7 +155,7 @@ def test_corrupted_copies_of_real_anime_clips_score_lower(real_data):
     rows = [row for row in csv.DictReader((folder / "clips.csv").read_text().splitlines()) if row["prompt"]][1:3]
     subjects = [Subject(folder / row["clip"], row["prompt"], folder / row["image"], row["clip"]) for row in rows]
     probes = run_probes(Reward.load("standard").model.anime, subjects)
-    assert len(probes["spoiled"]) == 14
+    assert len(probes["spoiled"]) == len(QUICK)
     assert [name for name, probe in probes["spoiled"].items() if probe["caught"] < probe["clips"]] == []
     assert max(probes["largest_harmless_move"].values()) < 0.03
     assert probes["twos_cost_less_than_mild_flicker"] == 2

@@ -10,9 +10,8 @@ from anialign import Reward
 from anialign.config.dimensions import DIMENSIONS
 from anialign.config.settings import EvaluateSettings
 from anialign.io.images import read_image, write_png
-from anialign.io.video import read_frames, write_video
+from anialign.io.video import read_frames, without_bars, write_video
 from anialign.models.evaluation.metrics.built_in import BuiltIn, diversity
-from anialign.models.evaluation.metrics.optical_flow import flow_in, mean_flow
 
 SCORES = [*DIMENSIONS, "reward"]
 BARS = {"letterbox": (16, 0), "pillarbox": (0, 24), "all round": (8, 16)}
@@ -71,7 +70,7 @@ def test_bars_change_neither_the_flow_nor_the_built_in_measures(drawn, tmp_path)
         written(tmp_path / "b.mp4", barred(read_frames(clip), 0, 24)),
         BuiltIn(EvaluateSettings().network),
     )
-    assert mean_flow(with_bars) == pytest.approx(mean_flow(clip), rel=0.05)
+    assert measure(with_bars, None)["flow"] == pytest.approx(measure(clip, None)["flow"], rel=0.05)
     assert measure(with_bars, image) == pytest.approx(measure(clip, image), abs=0.01)
     assert diversity([clip, with_bars]) < 0.01
 
@@ -82,14 +81,14 @@ def test_darkness_is_no_bar(drawn, tmp_path, scene):
     light = {"night": 0.07 + 0 * y, "spotlight": np.clip(1 - 1.4 * y, 0, 1), "cel": np.hypot(y, x) < 0.7}
     light["card"] = (y < 0.3) & (x < 0.45)
     clip = written(tmp_path / "dark.mp4", (frames * light[scene][..., None]).astype(np.uint8))
-    assert mean_flow(clip) == flow_in(read_frames(clip))
+    assert np.array_equal(list(without_bars(clip, None)[0].frames()), read_frames(clip))
 
 
 def test_bars_that_the_generator_was_given_stay(drawn, tmp_path):
     clip, _, image = drawn()
     padded = written(tmp_path / "padded.mp4", barred(read_frames(clip), 16, 0))
     write_png(tmp_path / "padded.png", barred(read_image(image), 16, 0))
-    assert mean_flow(padded, tmp_path / "padded.png") == flow_in(read_frames(padded))
+    assert np.array_equal(list(without_bars(padded, tmp_path / "padded.png")[0].frames()), read_frames(padded))
 
 
 def test_comfyuis_three_forms_of_a_clip_score_as_its_video_does(reward, drawn, tmp_path):

@@ -10,8 +10,8 @@ from anialign.models.sampling.calibration import GroupMeans, drafts_for, kept_ga
 from anialign.models.sampling.mining import Scored
 
 
-def groups(*rewards, flow=0.01):
-    return [[Scored(f"{g}/{n}", reward, flow) for n, reward in enumerate(group)] for g, group in enumerate(rewards)]
+def groups(*rewards, acting=0.01):
+    return [[Scored(f"{g}/{n}", reward, acting) for n, reward in enumerate(group)] for g, group in enumerate(rewards)]
 
 
 @pytest.mark.parametrize(
@@ -20,7 +20,7 @@ def groups(*rewards, flow=0.01):
         (groups([0.78, 0.42], [0.58, 0.4]), True),
         (groups([0.7, 0.3], [0.5, 0.3]), False),
         (groups([0.8, 0.7], [0.6, 0.5]), False),
-        (groups([0.8, 0.4], [0.6, 0.4], flow=0.008), False),
+        (groups([0.8, 0.4], [0.6, 0.4], acting=0.008), False),
     ],
     ids=["nearly the same", "worse winners", "little to tell apart", "stiller"],
 )

@@ -5,13 +5,14 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from anialign.io.video import write_video
-from anialign.models.evaluation.metrics.optical_flow import mean_flow
+from anialign.io.video import read_frames
+from anialign.models.evaluation.metrics.acting import acting_of
+from anialign.models.evaluation.metrics.optical_flow import flow_in
 from anialign.models.sampling.mining import NO_MOTION, SMALL_GAP, STILL_BEST, Scored, mine_pair
 
 
 def group(*candidates):
-    return [Scored(str(number), reward, flow) for number, (reward, flow) in enumerate(candidates)]
+    return [Scored(str(number), reward, acting) for number, (reward, acting) in enumerate(candidates)]
 
 
 def test_best_is_set_against_worst():
@@ -45,16 +46,17 @@ def test_any_mined_pair_keeps_the_gap_and_the_floor_in_any_order(values, gap, rn
         won, lost = mined
         assert won.reward - lost.reward >= gap
         assert won.reward > lost.reward == min(reward for reward, _ in values)
-        assert won.flow >= 0.8 * fmean(flow for _, flow in values) - 1e-9
+        assert won.acting >= 0.8 * fmean(acting for _, acting in values) - 1e-9
 
 
-def test_optical_flow_measures_a_known_slide(tmp_path):
+def test_optical_flow_measures_a_known_slide():
     import cv2
 
     texture = cv2.GaussianBlur(np.random.default_rng(0).integers(255, size=(128, 128, 3), dtype="u1"), (0, 0), 1.5)
-    write_video(tmp_path / "slide.mp4", np.stack([np.roll(texture, 2 * step, axis=1) for step in range(5)]), 8)
-    assert mean_flow(tmp_path / "slide.mp4") == pytest.approx(2 / 128, rel=0.1)
+    assert flow_in(np.roll(texture, 2 * step, axis=1) for step in range(5)) == pytest.approx(2 / 128, rel=0.1)
 
 
-def test_flicker_is_not_optical_flow(drawn):
-    assert mean_flow(drawn(weak_motion=1, flicker=1)[0]) < 0.1 * mean_flow(drawn()[0])
+def test_flicker_is_neither_acting_nor_optical_flow(drawn):
+    flickering, acted = drawn(weak_motion=1, flicker=1)[0], drawn()[0]
+    assert acting_of(flickering) < 0.1 * acting_of(acted)
+    assert flow_in(read_frames(flickering)) < 0.1 * flow_in(read_frames(acted))

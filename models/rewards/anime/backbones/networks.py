@@ -1,15 +1,18 @@
 """These are the reward's pretrained networks. Pictures go in as uint8 RGB, and unit vectors come out."""
 
+import logging
 import math
 import re
 from collections.abc import Sequence
+from functools import cached_property, partial
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
 import torch
+from safetensors.torch import load_file
 from torch import Tensor
 from torch.nn.functional import normalize
-from torch.overrides import TorchFunctionMode
 
 from anialign.errors import UserError
 from anialign.models.hub import load_weights, model_folder
@@ -53,31 +56,39 @@ class PatchNetwork(_Network):
         ]
 
 
-class _WithoutRandomFills(TorchFunctionMode):
-    """This mode skips open_clip's random initialisation, which takes most of its loading time.
+class _MappedVocabulary(torch.nn.Module):
+    """Half of SigLIP 2's weights are its words. They stay in the mapped file, so that only those in use are read."""
 
-    That is safe because it then loads every weight strictly.
-    """
+    def __init__(self, table: Tensor) -> None:
+        super().__init__()
+        self.table = table
 
-    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if getattr(func, "__name__", "") in ("uniform_", "kaiming_uniform_", "normal_", "erfinv_"):
-            return args[0] if args else kwargs["tensor"]
-        return func(*args, **kwargs or {})
+    def forward(self, tokens: Tensor) -> Tensor:
+        return self.table[tokens.cpu()].to(tokens.device)
 
 
 class ImageTextNetwork(_Network):
     def __init__(self, reference: str, device: torch.device) -> None:
         import open_clip
 
-        name = f"local-dir:{model_folder(reference)}"
-        # Without weights that it knows, open_clip would carry on with random ones.
-        if not (model_folder(reference) / "open_clip_model.safetensors").is_file():
+        name, weights = f"local-dir:{model_folder(reference)}", model_folder(reference) / "open_clip_model.safetensors"
+        if not weights.is_file():
             raise UserError(f"{reference}: it has no open_clip_model.safetensors. Name an open_clip SigLIP model.")
-        with _WithoutRandomFills():
-            self._place(open_clip.create_model(name), device)
-        self.tokenizer = open_clip.get_tokenizer(name)
+        # It would warn of random weights, which are replaced below.
+        logging.getLogger("open_clip.factory").setLevel(logging.ERROR)
+        with torch.device("meta"):
+            model = open_clip.create_model(name, load_weights=False, device="meta")
+        model.load_state_dict(load_file(weights), assign=True)
+        model.text.token_embedding = _MappedVocabulary(model.text.token_embedding.weight.data)
+        self._place(model, device)
+        self._load_tokenizer = partial(open_clip.get_tokenizer, name)
         self.trunk = self.model.visual.trunk
         self.grid = self.trunk.patch_embed.grid_size[0]
+
+    @cached_property
+    def tokenizer(self) -> Any:
+        """Return the tokenizer, which takes seconds to load and is not needed while every text is in the cache."""
+        return self._load_tokenizer()
 
     @torch.inference_mode()
     def images(self, images: Sequence[np.ndarray], grid: int | None = None) -> np.ndarray:
@@ -116,11 +127,10 @@ class ImageTextNetwork(_Network):
         tokenizer = self.tokenizer.tokenizer
         if len(tokenizer) >= SMALLEST_MULTILINGUAL_VOCABULARY:
             return True
-        letters = [letter for letter in text if letter.isalpha()]
         # Names are spelt out in any language, so only the words in lower case count.
         words = [word for word in re.findall(r"[^\W\d_]+", text) if word.islower()]
         whole = sum(len([piece for piece in tokenizer.tokenize(word) if piece != "▁"]) == 1 for word in words)
-        return sum(map(str.isascii, letters)) > 0.7 * len(letters) and (len(words) < 4 or 3 * whole >= len(words))
+        return _is_latin(text) and (len(words) < 4 or 3 * whole >= len(words))
 
 
 class VideoTextNetwork(_Network):
@@ -146,17 +156,26 @@ class VideoTextNetwork(_Network):
             normalize(self.model.get_text_features(**tokens.to(self.device)).pooler_output.float()).mean(dim=0)
         )
 
+    def can_read(self, text: str) -> bool:
+        return _is_latin(text)
+
 
 ROLES: dict[str, type] = {"patches": PatchNetwork, "image_text": ImageTextNetwork, "video_text": VideoTextNetwork}
 
 
+def _is_latin(text: str) -> bool:
+    letters = [letter for letter in text if letter.isalpha()]
+    return sum(map(str.isascii, letters)) > 0.7 * len(letters)
+
+
 def _pieces(text: str, tokenizer: Any, limit: int) -> list[str]:
-    """Cut a long text into even runs of words that each fit the network, so that all of it counts."""
-    words = text.split()
-    totals = np.cumsum([len(ids) for ids in tokenizer(words, add_special_tokens=False).input_ids])
-    count = math.ceil(totals[-1] / (0.85 * limit))
-    cuts = np.searchsorted(totals, np.linspace(0, totals[-1], count + 1)[1:-1])
-    return [" ".join(run) for run in np.split(np.array(words, object), cuts) if len(run)]
+    """Cut a long text into even parts that each fit the network, so that all of it counts."""
+    # SigLIP drops punctuation, which would join tags such as `1girl,solo` into one word.
+    text = re.sub(r",(?=\S)", ", ", text)
+    offsets = tokenizer(text, add_special_tokens=False, return_offsets_mapping=True, verbose=False).offset_mapping
+    count = max(math.ceil(len(offsets) / (0.85 * limit)), 1)
+    cuts = [0, *(offsets[len(offsets) * number // count][0] for number in range(1, count)), len(text)]
+    return [text[start:end] for start, end in pairwise(cuts)]
 
 
 def _has_fast_bf16(device: torch.device) -> bool:

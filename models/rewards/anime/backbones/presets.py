@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from anialign.config.settings import RewardSettings, Roles
+from anialign.models.rewards.anime.features.footage import FLOW_SIDE
 
 
 @dataclass(frozen=True)
@@ -31,18 +32,16 @@ class Backbones:
 
 _STANDARD = Backbones(
     patches="facebook/dinov2-small",
-    image_text="timm/ViT-B-16-SigLIP",
+    image_text="timm/ViT-B-16-SigLIP2",
     video_text="microsoft/xclip-base-patch32",
     key_frames=8,
     patch_side=252,
     image_text_frames=4,
     image_text_grid=None,
-    flow_side=160,
+    flow_side=FLOW_SIDE,
 )
 PRESETS = {
-    "small": replace(
-        _STANDARD, video_text=None, key_frames=4, patch_side=126, image_text_frames=1, image_text_grid=10, flow_side=96
-    ),
+    "small": replace(_STANDARD, video_text=None, key_frames=4, patch_side=126, image_text_frames=1, image_text_grid=10),
     "standard": _STANDARD,
     "large": replace(
         _STANDARD,
@@ -58,4 +57,4 @@ def backbones_for(settings: RewardSettings) -> Backbones:
     chosen = settings.roles.model_dump(exclude_none=True)
     # A stored reward must find its folders from anywhere.
     chosen |= {role: str(Path(model).resolve()) for role, model in chosen.items() if Path(model).is_dir()}
-    return replace(PRESETS[settings.backbones], **chosen)
+    return replace(PRESETS[settings.backbones or "standard"], **chosen)

@@ -2,12 +2,14 @@
 
 from collections.abc import Callable
 
+from anialign.config.dimensions import TASTE
 from anialign.models.rewards.anime.dimensions import (
     appeal,
     character_consistency,
     image_consistency,
     motion,
     smoothness,
+    taste,
     text_consistency,
 )
 from anialign.models.rewards.anime.features.evidence import Evidence, Observation
@@ -19,4 +21,5 @@ FEATURES_OF: dict[str, Callable[[Observation], Evidence | None]] = {
     "text_consistency": text_consistency.features,
     "image_consistency": image_consistency.features,
     "character_consistency": character_consistency.features,
+    TASTE: taste.features,
 }

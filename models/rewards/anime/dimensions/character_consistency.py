@@ -2,10 +2,9 @@
 
 import numpy as np
 
-from anialign.models.rewards.anime.features.evidence import Evidence, Observation, forgiving, mostly_worst
+from anialign.models.rewards.anime.acting import acts
+from anialign.models.rewards.anime.features.evidence import Evidence, Observation, mostly_worst
 
-# A part's best match in a frame that does not hold its character.
-STRANGER = 0.3
 # In Lab units.
 COLOUR_SCALE = 20
 
@@ -14,18 +13,24 @@ def features(observation: Observation) -> Evidence | None:
     clip = observation.clip
     if "character_likeness" not in clip:
         return None
-    likeness, weakest = clip["character_likeness"], clip["character_weakest"]
-    colour = np.exp(-clip["character_colour"] / COLOUR_SCALE)
-    identity = [clip["character_identity"]] if "character_identity" in clip else []
-    shape = np.mean([likeness, likeness, weakest, *identity], axis=0)
-    kept = forgiving((shape - STRANGER) / (1 - STRANGER)) * colour
+    traces = {
+        "likeness": clip["character_likeness"],
+        "weakest": clip["character_weakest"],
+        "colour": np.exp(-clip["character_colour"] / COLOUR_SCALE),
+    }
+    if "character_identity" in clip:
+        traces["identity"] = clip["character_identity"]
+    shape = np.mean(
+        [traces[name] for name in ("likeness", "likeness", "weakest", "identity") if name in traces], axis=0
+    )
+    # Any new pose loses some likeness, and charging in full for that would reward stillness.
+    traces["shape"] = -np.square(1 - shape)
     return Evidence(
-        measure=_overall(kept),
-        cues=[_overall(trace) for trace in (likeness, weakest, colour, *identity)],
+        cues={name: _overall(trace) for name, trace in traces.items()},
         embedding=clip["character_shift"].mean(axis=(0, 1)),
-        timeline=(clip["key_time"], kept.min(axis=1)),
+        timeline=(clip["key_time"], {name: trace.min(axis=1) for name, trace in traces.items()}),
         # Freezing keeps a character perfectly, and must not pay.
-        gate=(1 + observation.alive) / 2,
+        gate=(1 + acts(clip)) / 2,
     )
 
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from anialign.models.rewards.anime.features.evidence import Evidence, Observation, forgiving, mostly_worst
+from anialign.models.rewards.anime.features.evidence import Evidence, Observation, mostly_worst
 
 # In Lab units.
 COLOUR_SCALE = 10
@@ -13,11 +13,14 @@ def features(observation: Observation) -> Evidence | None:
     if image is None:
         return None
     content = clip["summary"] @ image["summary"]
-    colour = np.exp(-np.abs(clip["palette"] - image["palette"]).mean(axis=1) / COLOUR_SCALE)
-    over_time = forgiving(content) * (3 + colour) / 4
+    traces = {
+        "content": content,
+        "colour": np.exp(-np.abs(clip["palette"] - image["palette"]).mean(axis=1) / COLOUR_SCALE),
+        # Any action loses some likeness, and charging in full for that would reward stillness.
+        "scene": -np.square(1 - content),
+    }
     return Evidence(
-        measure=mostly_worst(over_time),
-        cues=[mostly_worst(content), mostly_worst(colour)],
+        cues={name: mostly_worst(trace) for name, trace in traces.items()},
         embedding=np.square(clip["summary"] - image["summary"]).mean(axis=0),
-        timeline=(clip["key_time"], over_time),
+        timeline=(clip["key_time"], traces),
     )

@@ -1,23 +1,71 @@
-"""Motion is how much the subject moves, apart from the camera, and whether the clip reads as lively."""
+"""Motion is acting: a figure's own movement, in a picture that otherwise stays rigid."""
 
 import numpy as np
-from scipy.special import expit
 
+from anialign.models.rewards.anime.acting import acting_trace, acts, drawn_anew
 from anialign.models.rewards.anime.features.evidence import Evidence, Observation
+from anialign.models.rewards.anime.heads.default import default_score
 
-# The subject's flow over one interval, averaged over the whole frame, that counts as half of full motion.
-HALF_SPEED = 0.002
+# Acting and camera speeds, in frame sides an interval, below which a difference hardly shows.
+SLIGHT_ACTING, SLIGHT_CAMERA = 0.1, 0.001
+CAMERA_LEAK, SLIGHT_TRAVEL = 0.03, 0.003
 
 
 def features(observation: Observation) -> Evidence:
-    clip = observation.clip
-    speed, change = clip["interval_speed"], clip["interval_change"]
-    # Shuffled or shaking frames travel far and get nowhere.
-    purpose = 1 - float(clip["drawing_reversal"].sum() / (clip["drawing_travel"].sum() + 1e-9)) ** 2
-    over_time = purpose * speed / (speed + HALF_SPEED)
-    measure = float(over_time.mean())
-    cues = [np.sqrt(speed.mean()) * purpose, np.sqrt(change.mean()) * purpose, purpose]
-    if "video_text" in clip:
-        lively = float(expit(50 * clip["video_text"] @ observation.direction("moving", "still", "video_text")))
-        measure, cues = 0.85 * measure + 0.15 * lively, [*cues, lively]
-    return Evidence(measure, cues, observation.embedding, (clip["interval_time"], over_time), gate=observation.alive)
+    clip, acting, rigid, purpose = (
+        observation.clip,
+        acting_trace(observation.clip),
+        _false_motion(observation),
+        _purpose(observation),
+    )
+    return Evidence(
+        cues={
+            "amount": acting.mean() * purpose,
+            "purpose": purpose,
+            "acting": _liveliness(observation),
+            **rigidity_cues(observation),
+        },
+        embedding=observation.embedding,
+        timeline=(clip["interval_time"], {"acting": np.log1p(acting / SLIGHT_ACTING), **rigid}),
+        gate=acts(clip),
+    )
+
+
+def real_motion(observation: Observation) -> float:
+    """Return the default head's score, for the dimensions that ask whether anything really happens."""
+    evidence = features(observation)
+    return float(evidence.gate * default_score("motion", evidence.cues))
+
+
+def _liveliness(observation: Observation) -> float:
+    """Return the acting on a log scale, so that a little counts in a quiet shot. Acting throughout beats one burst."""
+    return float(np.log1p(_purpose(observation) * acting_trace(observation.clip) / SLIGHT_ACTING).mean())
+
+
+def rigidity_cues(observation: Observation) -> dict[str, float]:
+    # A camera that follows one action is good staging. One that never rests is false motion.
+    traces = _false_motion(observation).items()
+    return {name: float(np.median(trace) if "camera" in name else trace.mean()) for name, trace in traces}
+
+
+def _false_motion(observation: Observation) -> dict[str, np.ndarray]:
+    """Return, for each interval, the cues that false motion lowers."""
+    clip, camera = observation.clip, observation.clip["interval_camera"]
+    lurch = np.abs(np.diff(camera, axis=0, prepend=camera[1:2] if len(camera) > 1 else camera)).mean(axis=1)
+    # A large figure's movement leaks into the camera's, and hides it from a viewer too.
+    slight = SLIGHT_CAMERA + CAMERA_LEAK * drawn_anew(clip)
+    travel = np.abs(camera).mean(axis=1)
+    is_asked_for = bool(observation.prompt and observation.prompt["names_camera"])
+    return {
+        "warp": -np.log1p(clip["interval_warp"] / 0.2),
+        "strain": -clip["interval_strain"],
+        "camera_lurch": -np.log1p(lurch / slight),
+        "camera_travel": -np.log1p(travel / slight) * (not is_asked_for),
+    }
+
+
+def _purpose(observation: Observation) -> float:
+    """Return 1 for steady movement, and less for shuffled or shaking frames, which travel far and get nowhere."""
+    reversal, travel = observation.clip["drawing_reversal"], observation.clip["drawing_travel"]
+    # A mouth goes back and forth too, but hardly travels.
+    return 1 - float(reversal.sum() / ((travel + SLIGHT_TRAVEL).sum() + 1e-9)) ** 2

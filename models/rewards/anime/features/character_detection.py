@@ -8,7 +8,8 @@ from anialign.models.rewards.anime.features.picture import Patches, flat
 
 MOST_CHARACTERS = 5
 # Log odds of "a character" against "scenery" that a region's surest patches must reach.
-SURE = 1.5
+SURE, POSSIBLE = 1.5, -1.5
+EMPTY_COST = 4
 
 
 def likeness_to_grid(patches: Patches, grid: int) -> np.ndarray:
@@ -28,15 +29,21 @@ def find_characters(patches: Patches, regions: np.ndarray, characters: np.ndarra
     smoothing = softmax(tokens @ tokens.T / 0.15, axis=1)
     odds = smoothing @ (logsumexp(100 * regions @ characters.T, axis=1) - logsumexp(100 * regions @ scenery.T, axis=1))
     # Empty patches borrow the picture's meaning, so the odds alone would spread a character over a plain backdrop.
-    salience = _standardised(odds) + 0.7 * _standardised(
-        smoothing @ smoothing @ np.log(patches.attention.ravel() + 1e-9)
-    )
+    odds -= EMPTY_COST * smoothing @ _emptiness(patches).ravel()
+    attention = smoothing @ smoothing @ np.log(patches.attention.ravel() + 1e-9)
+    # What also lies along the top and the sides is seldom a character.
+    edge = np.ones(patches.attention.shape)
+    edge[1:, 1:-1] = 0
+    salience = 0.7 * _standardised(odds) + _standardised(attention) - 0.6 * _standardised(smoothing @ edge.ravel())
     levels = cv2.normalize(salience, None, 0, 255, cv2.NORM_MINMAX, cv2.CV_8U).reshape(patches.attention.shape)
     odds = odds.reshape(levels.shape)
-    mask = cv2.threshold(levels, 0, 1, cv2.THRESH_OTSU)[1] & (odds > -1)
+    mask = cv2.threshold(levels, 0, 1, cv2.THRESH_OTSU)[1] & (odds > min(odds.max() - 2, -1.5))
     count, parts = cv2.connectedComponents(mask, connectivity=4)
-    found = [parts == number for number in range(1, count)]
-    found = sorted((part for part in found if part.sum() >= 3 and np.sort(odds[part])[-3:].mean() > SURE), key=np.sum)
+    found = sorted((part for number in range(1, count) if (part := parts == number).sum() >= 3), key=np.sum)
+    sureness = [np.sort(odds[part])[-3:].mean() for part in found]
+    # A small or odd figure, or one that fills the frame, is never sure. The likeliest region then stands alone.
+    least = min(SURE, max([POSSIBLE, *sureness]))
+    found = [part for part, sure in zip(found, sureness, strict=True) if sure >= least]
     labels = np.zeros(levels.shape, np.uint8)
     for number, part in enumerate(found[::-1][:MOST_CHARACTERS], 1):
         if part.sum() >= found[-1].sum() / 5:
@@ -64,6 +71,13 @@ def labels_from(masks: np.ndarray, grid: tuple[int, ...]) -> np.ndarray:
         cover = cv2.resize(mask.astype(np.float32), grid[::-1], interpolation=cv2.INTER_AREA)
         labels[(cover > 0.4 * cover.max()) & (labels == 0)] = labels.max() + 1
     return labels
+
+
+def _emptiness(patches: Patches) -> np.ndarray:
+    """Return 1 for each patch of one flat colour, and 0 for one with drawing in it."""
+    rows, columns = patches.attention.shape
+    spread = patches.pixels.reshape(rows, -1, columns, patches.pixels.shape[1] // columns, 3).std(axis=(1, 3))
+    return np.clip(1 - spread.max(axis=-1) / 6, 0, 1)
 
 
 def _resampling(length: int, target: int) -> np.ndarray:

@@ -1,6 +1,7 @@
 """The extractor computes a clip's, an image's or a text's features once for all six dimensions, cached by content."""
 
 import hashlib
+import re
 from collections.abc import Callable
 from dataclasses import asdict
 from functools import cached_property
@@ -28,6 +29,11 @@ from anialign.models.rewards.anime.features.picture import Patches
 from anialign.models.rewards.anime.features.steadiness import trace_steadiness
 
 Picture = Path | np.ndarray
+CAMERA_WORDS = re.compile(
+    r"\b(camera|pan(s|ning)?|zoom\w*|dolly|tracking shot|handheld)\b|"
+    "カメラ|ズーム|パンアップ|パンダウン|镜头|鏡頭|运镜",
+    re.IGNORECASE,
+)
 # The modules that decide what a cache entry holds.
 SOURCES = [*Path(__file__).parent.glob("*.py"), *Path(__file__).parents[1].glob("backbones/*networks.py")]
 
@@ -73,8 +79,8 @@ class FeatureExtractor:
     def text_features(self, text: str) -> Arrays:
         def embed() -> Arrays:
             spaces = [role for role in ("image_text", "video_text") if getattr(self.backbones, role)]
-            readable = np.array(self.network("image_text").can_read(text))
-            return {"readable": readable} | {space: self.network(space).text(text) for space in spaces}
+            readable = {space: self.network(space).text(text) for space in spaces if self.network(space).can_read(text)}
+            return readable | {"names_camera": np.array(bool(CAMERA_WORDS.search(text)))}
 
         key = digest(self._key, text)
         with self._one_at_a_time:
@@ -84,7 +90,7 @@ class FeatureExtractor:
     def phrases(self) -> dict[str, Arrays]:
         by_name = {name: [self.text_features(text) for text in texts] for name, texts in PHRASES.items()}
         return {
-            name: {key: np.stack([one[key] for one in embedded]) for key in embedded[0]}
+            name: {key: np.stack([one[key] for one in embedded]) for key in embedded[0] if key != "names_camera"}
             for name, embedded in by_name.items()
         }
 

@@ -12,7 +12,7 @@ from anialign.io.video import Reel, Video
 # A longer clip is read in evenly spaced stretches, so that time and memory stay bounded.
 MOST_FRAMES = 480
 STRETCHES = 10
-KEY_SIDE = 320
+KEY_SIDE, FLOW_SIDE = 320, 160
 # Two frames are one held drawing when they differ by no more than a codec makes them, in levels out of 255.
 HELD_MEAN, HELD_PEAK = 0.7, 8
 
@@ -90,10 +90,10 @@ def grey(drawing: np.ndarray) -> np.ndarray:
     return cv2.convertScaleAbs(values, alpha=110 / max(float(values.mean()), 30))
 
 
-def flow_between(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+def flow_between(first: np.ndarray, second: np.ndarray, fine: bool = False) -> np.ndarray:
     """Return, for each pixel of the first grey image, how far it has moved in the second."""
     estimator = cv2.DISOpticalFlow_create(cv2.DISOPTICAL_FLOW_PRESET_FAST)
-    estimator.setFinestScale(1)
+    estimator.setFinestScale(0 if fine else 1)
     return estimator.calc(first, second, None)
 
 

@@ -26,7 +26,9 @@ def flat(grid: np.ndarray) -> np.ndarray:
 
 def sharpness(image: np.ndarray) -> float:
     """Return the strongest edges' slope at a fine scale over that at a coarse one. Grain is too weak to count."""
-    values = cv2.cvtColor(image, cv2.COLOR_RGB2GRAY).astype(np.float32)
+    # A bar or a line along the frame's edge would be the strongest edge of all.
+    rows, columns = (slice(length // 10, -(length // 10)) for length in image.shape[:2])
+    values = cv2.cvtColor(image, cv2.COLOR_RGB2GRAY)[rows, columns].astype(np.float32)
     fine, coarse = (_slope(cv2.GaussianBlur(values, (0, 0), sigma)) for sigma in (0.8, 3))
     return float(np.quantile(fine, 0.99) / (np.quantile(coarse, 0.99) + 1))
 

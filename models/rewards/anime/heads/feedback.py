@@ -1,6 +1,6 @@
 """Feedback is people's ratings and votes on one dimension, joined with the features of the clips."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
@@ -10,11 +10,35 @@ from anialign.models.rewards.anime.heads.head import EvidenceTable
 
 # A vote for one clip counts as a lead of one step on a five-step scale.
 VOTE_LEAD = 0.25
+# Asking more of a spoiled copy costs agreement with people, and catches no more of them.
+MOST_FALL = 0.1
+
+
+@dataclass(frozen=True)
+class Copies:
+    """This holds spoiled and harmlessly changed copies of clips, a row each, beside the clips as they were."""
+
+    clean: EvidenceTable
+    changed: EvidenceTable
+    source: np.ndarray
+    harmless: np.ndarray
+
+    @classmethod
+    def none(cls) -> "Copies":
+        return cls(EvidenceTable.stacked([]), EvidenceTable.stacked([]), np.zeros(0, str), np.zeros(0, bool))
+
+    def __getitem__(self, keep: np.ndarray) -> "Copies":
+        return Copies(self.clean[keep], self.changed[keep], self.source[keep], self.harmless[keep])
+
+    @property
+    def falls(self) -> np.ndarray:
+        """Return how much lower each copy should score: by what the default head takes off, up to `MOST_FALL`."""
+        return np.clip(self.clean.cues[:, 0] - self.changed.cues[:, 0], 0, MOST_FALL) * ~self.harmless
 
 
 @dataclass(frozen=True)
 class Feedback:
-    """Everything but the votes has one entry for each row of the evidence."""
+    """Everything but the votes and the copies has one entry for each row of the evidence."""
 
     evidence: EvidenceTable
     source: np.ndarray
@@ -22,12 +46,14 @@ class Feedback:
     """The rating is NaN for a clip that was only voted on."""
     votes: np.ndarray
     """Each vote is the left clip's row, the right one's, and 1 if the left won, -1 if it lost, or 0 for a tie."""
+    copies: Copies = field(default_factory=Copies.none)
 
     def __getitem__(self, keep: np.ndarray) -> "Feedback":
-        """Return the feedback on the rows in `keep`, which is a mask over whole sources. A vote never straddles two."""
-        votes = self.votes[keep[self.votes[:, 0]]]
+        """Return the feedback on the rows in the mask `keep`, without the copies of any source that loses all rows."""
+        votes = self.votes[keep[self.votes[:, :2]].all(axis=1)]
         renumbered = np.column_stack([(np.cumsum(keep) - 1)[votes[:, :2]], votes[:, 2]])
-        return Feedback(self.evidence[keep], self.source[keep], self.rating[keep], renumbered)
+        copies = self.copies[~np.isin(self.copies.source, np.setdiff1d(self.source, self.source[keep]))]
+        return Feedback(self.evidence[keep], self.source[keep], self.rating[keep], renumbered, copies)
 
     @property
     def rated(self) -> np.ndarray:
