@@ -56,7 +56,7 @@ def drawn_anew(traces: Arrays) -> float:
 
 def _uncut(traces: Arrays) -> np.ndarray:
     after_start = traces["cut_time"][:, None] - traces["interval_time"]
-    return ~((after_start > 1e-3) & (after_start <= INTERVAL + 1e-3)).any(axis=0)
+    return ((after_start > 1e-3) & (after_start <= INTERVAL + 1e-3)).sum(axis=0) == 0
 
 
 def _panning(traces: Arrays) -> np.ndarray:
