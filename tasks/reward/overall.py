@@ -46,7 +46,8 @@ def learn_overall(
     for plugin in plugins:
         plugin.weights = {plugin.name: learned.get(plugin.name, 0.0)}
     if preference.taste:
-        model.heads[TASTE], model.weights[TASTE], learned[TASTE] = preference.taste, *[preference.taste_weight] * 2
+        model.heads[TASTE] = preference.taste
+        model.weights[TASTE] = learned[TASTE] = preference.taste_weight
     test, numbers = answers.assessed()
     shots = np.array([f"{clips[number].source}\n{clips[number].prompt}" for number in numbers], str)
     accuracy, pairs = pair_accuracy(totals[numbers], test, shots)
@@ -85,8 +86,11 @@ def _score_table(
     }
     rows = []
     for place, number in enumerate(judged):
-        row = model.with_stand_ins({name: None if np.isnan(s[number]) else s[number] for name, s in scores.items()})
+        row = model.with_stand_ins(
+            {name: None if np.isnan(found[number]) else found[number] for name, found in scores.items()}
+        )
         row |= {name: column[place] for name, column in outside.items()}
         # A plug-in that does not apply leaves the total as it is.
-        rows.append([weighted_mean(row, weights) or 0 if row[name] is None else row[name] for name in weights])
+        total = weighted_mean(row, weights) or 0
+        rows.append([total if row[name] is None else row[name] for name in weights])
     return np.array(rows)

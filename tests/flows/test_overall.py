@@ -9,6 +9,13 @@ from anialign.demo.scene import FPS, Scene
 from anialign.io.video import write_video
 
 LOOKS = {"keep": np.array([1.0, 0.92, 0.75]), "reject": np.array([0.8, 0.95, 1.0])}
+PLUGINS = """
+def warm(samples):
+    return [float(sample.frames[..., 0].max() > 230) for sample in samples]
+
+def cold(samples):
+    return [1 - score for score in warm(samples)]
+"""
 
 
 def write_takes(folder, scenes):
@@ -33,3 +40,15 @@ def test_a_dozen_sorted_takes_teach_a_look_that_holds_on_new_shots(tmp_path, she
     reward = Reward.load(tmp_path / "ws/artifacts/reward")
     kept, rejected = map(reward.score, write_takes(tmp_path / "new", range(20, 28)))
     assert (kept[["taste", "reward"]] > rejected[["taste", "reward"]]).all(axis=None)
+
+
+@pytest.mark.slow
+def test_overall_answers_raise_the_weight_of_a_plug_in_that_agrees_with_them(tmp_path, shell, load):
+    write_takes(tmp_path, range(6))
+    plugins = "{warm: 'looks:warm', cold: 'looks:cold'}"
+    shell("anialign", "init", "ws", "--keep", "keep", "--reject", "reject", cwd=tmp_path)
+    (tmp_path / "ws/looks.py").write_text(PLUGINS)
+    settings = f"reward={{backbones: small, probe_clips: 1, spoiled_copies: 0, plugins: {plugins}}}"
+    shell("anialign", "run", "--set", settings, cwd=tmp_path / "ws")
+    stored = load(tmp_path / "ws/artifacts/reward/reward.json")["plugins"]
+    assert stored["warm"]["weight"] > 1.5 > 1 > stored["cold"]["weight"]

@@ -8,25 +8,21 @@ from anialign.models.rewards.anime.heads.default import default_score
 
 # Acting and camera speeds, in frame sides an interval, below which a difference hardly shows.
 SLIGHT_ACTING, SLIGHT_CAMERA = 0.1, 0.001
-CAMERA_LEAK, SLIGHT_TRAVEL = 0.03, 0.003
+# The share of what is redrawn that passes for camera movement.
+CAMERA_LEAK = 0.03
+# Frame sides from one drawing to the next.
+SLIGHT_TRAVEL = 0.003
 
 
 def features(observation: Observation) -> Evidence:
-    clip, acting, rigid, purpose = (
-        observation.clip,
-        acting_trace(observation.clip),
-        _false_motion(observation),
-        _purpose(observation),
-    )
+    clip, purpose = observation.clip, _purpose(observation)
+    acting = purpose * acting_trace(clip)
+    # On a log scale, a little acting counts in a quiet shot, and acting throughout beats one burst.
+    liveliness = np.log1p(acting / SLIGHT_ACTING)
     return Evidence(
-        cues={
-            "amount": acting.mean() * purpose,
-            "purpose": purpose,
-            "acting": _liveliness(observation),
-            **rigidity_cues(observation),
-        },
+        cues={"amount": acting.mean(), "purpose": purpose, "acting": liveliness.mean(), **rigidity_cues(observation)},
         embedding=observation.embedding,
-        timeline=(clip["interval_time"], {"acting": np.log1p(acting / SLIGHT_ACTING), **rigid}),
+        timeline=(clip["interval_time"], {"acting": liveliness, **_false_motion(observation)}),
         gate=acts(clip),
     )
 
@@ -35,11 +31,6 @@ def real_motion(observation: Observation) -> float:
     """Return the default head's score, for the dimensions that ask whether anything really happens."""
     evidence = features(observation)
     return float(evidence.gate * default_score("motion", evidence.cues))
-
-
-def _liveliness(observation: Observation) -> float:
-    """Return the acting on a log scale, so that a little counts in a quiet shot. Acting throughout beats one burst."""
-    return float(np.log1p(_purpose(observation) * acting_trace(observation.clip) / SLIGHT_ACTING).mean())
 
 
 def rigidity_cues(observation: Observation) -> dict[str, float]:
