@@ -13,6 +13,8 @@ from anialign.models.rewards.composite import total
 if TYPE_CHECKING:
     from anialign.models.sampling.candidates import ScoredGroup
 
+# With no motion floor a winner need not act, but it is never a frozen clip.
+FROZEN = 1e-5
 NO_MOTION = "no candidate moves"
 STILL_BEST = "the best candidate moves too little, and no other leads by the minimum gap"
 SMALL_GAP = "best and worst are closer than the minimum gap"
@@ -64,7 +66,8 @@ def mine_pairs(
 def mine_pair(group: Sequence[Scored], min_gap: float, motion_floor: float) -> tuple[Scored, Scored] | str:
     """Return the best candidate that moves enough and the worst one, or why there is no such pair."""
     ranked = sorted(group, key=lambda candidate: (candidate.reward, candidate.latents))
-    floor = max(motion_floor * fmean(candidate.acting for candidate in ranked), LEAST_ACTING)
+    least = LEAST_ACTING if motion_floor else FROZEN
+    floor = max(motion_floor * fmean(candidate.acting for candidate in ranked), least)
     moving = [candidate for candidate in ranked if candidate.acting >= floor - 1e-12]
     if not moving:
         return NO_MOTION

@@ -19,7 +19,10 @@ def measure_acting(clip: Path, image: Path | None = None) -> dict[str, float]:
 
     def measure() -> Arrays:
         traces = movement.trace_movement(footage.read_footage(without_bars(clip, image)[0], footage.FLOW_SIDE, 1))
-        return {"acting": acting.acting_trace(traces).mean(), "rigidity": np.array(acting.rigidity(traces))}
+        # Far below any acting, but it tells a clip that only slides or warps from a frozen one.
+        stirring = acting.LEAST_ACTING / 4 * acting.changes(traces)
+        amount = np.maximum(acting.acting_trace(traces).mean(), stirring)
+        return {"acting": amount, "rigidity": np.array(acting.rigidity(traces))}
 
     key = digest(CODE, READER_DIGEST, clip_digest(clip), image and clip_digest(image))
     return {name: float(value) for name, value in cached("acting", key, measure).items()}

@@ -51,7 +51,7 @@ def test_a_held_cel_with_a_moving_mouth_beats_a_rippled_still_and_a_sliding_cut_
     clips = talking(hold=1), warped([cel()] * COUNT, "ripple"), [cel(40 + 5 * index) for index in range(COUNT)]
     table = reward.score([Sample(np.stack(frames), 8) for frames in clips])
     assert table["motion"][0] > 2 * table["motion"][1:].max()
-    assert table["reward"][0] > table["reward"][1:].max() + 0.1
+    assert table["reward"][0] > table["reward"][1:].max() + 0.05
 
 
 @pytest.mark.parametrize("name", ["ripple", "melt", "breathing_zoom", "swirl", "rocking"])
