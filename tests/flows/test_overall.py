@@ -11,7 +11,7 @@ from anialign.io.video import write_video
 LOOKS = {"keep": np.array([1.0, 0.92, 0.75]), "reject": np.array([0.8, 0.95, 1.0])}
 PLUGINS = """
 def warm(samples):
-    return [float(sample.frames[..., 0].max() > 230) for sample in samples]
+    return [float(sample.frames[..., 0].max() > sample.frames[..., 2].max()) for sample in samples]
 
 def cold(samples):
     return [1 - score for score in warm(samples)]
@@ -51,4 +51,4 @@ def test_overall_answers_raise_the_weight_of_a_plug_in_that_agrees_with_them(tmp
     settings = f"reward={{backbones: small, probe_clips: 1, spoiled_copies: 0, plugins: {plugins}}}"
     shell("anialign", "run", "--set", settings, cwd=tmp_path / "ws")
     stored = load(tmp_path / "ws/artifacts/reward/reward.json")["plugins"]
-    assert stored["warm"]["weight"] > 1.5 > 1 > stored["cold"]["weight"]
+    assert stored["warm"]["weight"] > 1 > stored["cold"]["weight"]

@@ -20,7 +20,7 @@ def measure_acting(clip: Path, image: Path | None = None) -> dict[str, float]:
     def measure() -> Arrays:
         traces = movement.trace_movement(footage.read_footage(without_bars(clip, image)[0], footage.FLOW_SIDE, 1))
         # Far below any acting, but it tells a clip that only slides or warps from a frozen one.
-        stirring = acting.LEAST_ACTING / 4 * acting.changes(traces)
+        stirring = acting.LEAST_ACTING / 4 * max(acting.changes(traces), 1 - acting.rigidity(traces))
         amount = np.maximum(acting.acting_trace(traces).mean(), stirring)
         return {"acting": amount, "rigidity": np.array(acting.rigidity(traces))}
 
