@@ -209,8 +209,9 @@ class SampleStore:
         """Sample into `out`, with whichever LoRAs the generator has on."""
 
         def sample_rest(batch: list[StoredSample]) -> None:
-            if rest := [sample for sample in batch if not skipped(sample)]:
-                self.sample_batch(rest, out)
+            # Whole, since the size of a batch changes its clips' rounding, and an interruption must change no byte.
+            if not all(map(skipped, batch)):
+                self.sample_batch(batch, out, skipped=skipped)
 
         # Batched before any is skipped, so that processes which start at different times claim the same batches.
         batches = in_batches(samples, self._size, self.generator.model.batch)
@@ -236,12 +237,20 @@ class SampleStore:
         negative = load_file(self.folder / batch[0].negative)["text"]
         return condition, negative, [sample.seed for sample in batch], self.sampler
 
-    def sample_batch(self, batch: Sequence[StoredSample], out: Path, known: "Predictions" = ()) -> None:
+    def sample_batch(
+        self,
+        batch: Sequence[StoredSample],
+        out: Path,
+        known: "Predictions" = (),
+        skipped: Callable[[StoredSample], bool] = lambda _: False,
+    ) -> None:
         model = self.generator.model
         with self.generator.blamed(f"on {self.place(batch[0])}"):
             all_latents = model.sample(*self.inputs(batch), known)
             clips = list(zip(batch, all_latents, model.decode(all_latents), strict=True))
         for sample, latents, frames in clips:
+            if skipped(sample):
+                continue
             if not latents.isfinite().all():
                 # A black clip takes its place. It counts against a model in evaluation, and is never trained on.
                 self.count_failure(sample)

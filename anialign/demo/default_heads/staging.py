@@ -10,6 +10,7 @@ from PIL import Image, ImageSequence
 
 from anialign.demo.animation import Faults, animate
 from anialign.demo.scene import FPS, Scene
+from anialign.demo.sprites.art import read_characters
 from anialign.errors import UserError
 from anialign.io.images import read_image, write_png
 from anialign.io.video import write_video
@@ -82,13 +83,12 @@ def _staged(actors: list[Sprite], painting: np.ndarray, count: int, pans: bool, 
 
 
 def _duelyst(folder: Path) -> list[Sprite]:
-    found = []
-    for row in _animations(folder / "animations.csv"):
-        sheet, width, height = _rgba(Image.open(folder / row["sheet"])), int(row["width"]), int(row["height"])
-        corners = [tuple(map(int, corner.split(":"))) for corner in row["frames"].split()]
-        cels = [sheet[y : y + height, x : x + width] for x, y in corners]
-        found.append(Sprite("a pixel art fantasy creature", row["action"], _trimmed(cels)))
-    return found
+    return [
+        Sprite("a pixel art fantasy creature", action, _trimmed(cels))
+        for animations in read_characters(folder).values()
+        for action, cels in animations.items()
+        if action in ACTIONS
+    ]
 
 
 def _superpowers(folder: Path) -> list[Sprite]:

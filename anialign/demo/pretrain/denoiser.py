@@ -16,14 +16,14 @@ from torch import Tensor
 from anialign.demo.pretrain.clips import training_clip
 from anialign.demo.pretrain.loop import fit
 from anialign.demo.pretrain.text import TOKENS, WIDTH, text_models
-from anialign.demo.scene import FRAMES, SIZE
+from anialign.demo.scene import FRAMES, SIZE, Scene
 
 BATCH = 16
 PROMPT_DROPOUT = 0.1
 
 
 def untrained_pipeline(vae: AutoencoderKLCogVideoX) -> CogVideoXImageToVideoPipeline:
-    tokenizer, text_encoder = text_models()
+    tokenizer, text_encoder = text_models(Scene.numbered(number).prompt for number in range(1000))
     transformer = CogVideoXTransformer3DModel(
         num_attention_heads=4,
         attention_head_dim=32,

@@ -1,18 +1,17 @@
-"""cel-tiny's T5: whole words for the drawn world's prompts, letters for any other text."""
+"""A small generator's T5: whole words for its world's prompts, letters for any other text."""
 
 import string
+from collections.abc import Iterable
 
 import torch
 from transformers import T5Config, T5EncoderModel, T5Tokenizer
-
-from anialign.demo.scene import Scene
 
 TOKENS = 16
 WIDTH = 32
 
 
-def text_models() -> tuple[T5Tokenizer, T5EncoderModel]:
-    words = sorted({word for number in range(1000) for word in Scene.numbered(number).prompt.split()})
+def text_models(prompts: Iterable[str]) -> tuple[T5Tokenizer, T5EncoderModel]:
+    words = sorted({word for prompt in prompts for word in prompt.split()})
     vocabulary = [("<pad>", 0.0), ("</s>", 0.0), ("<unk>", 0.0), ("▁", -5.0)]
     vocabulary += [(f"▁{word}", -1.0) for word in words]
     vocabulary += [(letter, -5.0) for letter in string.ascii_letters + string.digits + string.punctuation]

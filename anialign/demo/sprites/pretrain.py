@@ -1,0 +1,132 @@
+"""Trains the small Wan. Its inputs come from the stock pipeline and none from anialign, whose conventions it tests."""
+
+import multiprocessing
+from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import torch
+from diffusers import AutoencoderKLWan, UniPCMultistepScheduler, WanImageToVideoPipeline, WanTransformer3DModel
+from torch import Tensor
+from transformers import UMT5Config, UMT5EncoderModel
+
+from anialign.demo.pretrain.loop import fit
+from anialign.demo.pretrain.text import WIDTH, text_models
+from anialign.demo.scene import FRAMES, SIZE
+from anialign.demo.sprites.shots import ANSWERS, Shot, render
+
+CHANNELS, SHIFT = 16, 3.0
+CROP = 32
+BATCH = 96
+PROMPT_DROPOUT = 0.1
+# Far from the numbers of the dataset's shots.
+FIRST_SHOT = 1_000_000
+
+
+def clean_clips(art: Path, count: int, characters: int) -> tuple[list[Shot], Tensor]:
+    """Return shots, and a right answer to each as uint8 [clip, 3, frame, height, width]."""
+    shots = [Shot.numbered(FIRST_SHOT + number, characters) for number in range(count)]
+    with multiprocessing.get_context("fork").Pool() as pool:
+        clips = pool.map(partial(_clean_clip, art), shots, chunksize=100)
+    return shots, torch.from_numpy(np.stack(clips)).permute(0, 4, 1, 2, 3)
+
+
+def train_autoencoder(clips: Tensor, steps: int, checkpoint: Path) -> AutoencoderKLWan:
+    torch.manual_seed(0)
+    vae = AutoencoderKLWan(20, z_dim=CHANNELS, dim_mult=[1, 2, 4], num_res_blocks=1, temperal_downsample=[True, True])
+    for weight in vae.to(clips.device).parameters():
+        weight.data = weight.data.contiguous(memory_format=torch.channels_last_3d) if weight.ndim == 5 else weight.data
+
+    def loss_at(step: int) -> Tensor:
+        # Crops cost a quarter. The attention over a frame still needs some whole ones.
+        side = SIZE if step % 6 == 0 else CROP
+        top, left = (int(torch.randint(most + 1, ())) for most in ((SIZE - side) // 2, SIZE - side))
+        chosen = clips[torch.randint(len(clips), (BATCH * CROP**2 // side**2 // 2,))]
+        pixels = _signed(chosen[..., SIZE - side - top :, left:][..., :side, :side])
+        latents = vae.encode(pixels).latent_dist.mean.float()
+        # The decoder must forgive the small errors of a small transformer.
+        error = vae.decode(latents + 0.1 * latents.std() * torch.randn_like(latents)).sample.float() - pixels
+        return error.abs().mean() + 4 * error.square().mean() + 1e-4 * latents.square().mean()
+
+    fit(vae, loss_at, steps, 3e-3, checkpoint)
+    with torch.no_grad():
+        std, mean = torch.std_mean(vae.encode(_signed(clips[:BATCH])).latent_dist.mean, dim=(0, 2, 3, 4))
+    vae.register_to_config(latents_mean=mean.tolist(), latents_std=std.tolist(), scale_factor_spatial=4)
+    return vae.eval()
+
+
+def untrained_pipeline(vae: AutoencoderKLWan) -> WanImageToVideoPipeline:
+    tokenizer, _ = text_models(ANSWERS)
+    text = UMT5Config(vocab_size=len(tokenizer), d_model=WIDTH, d_kv=16, d_ff=64, num_layers=1, num_heads=2)
+    transformer = WanTransformer3DModel(
+        num_attention_heads=4,
+        attention_head_dim=32,
+        num_layers=6,
+        in_channels=2 * CHANNELS + 4,
+        out_channels=CHANNELS,
+        text_dim=WIDTH,
+        freq_dim=64,
+        ffn_dim=768,
+        rope_max_seq_len=32,
+    )
+    scheduler = UniPCMultistepScheduler(prediction_type="flow_prediction", use_flow_sigmas=True, flow_shift=SHIFT)
+    pipeline = WanImageToVideoPipeline(tokenizer, UMT5EncoderModel(text).eval(), vae, scheduler, transformer=transformer)
+    return pipeline.to(vae.device)
+
+
+@torch.no_grad()
+def encode_clips(vae: AutoencoderKLWan, clips: Tensor) -> tuple[Tensor, Tensor]:
+    """Return the latents of the clips, and those of their first frames followed by zeros."""
+    mean, std = (
+        torch.tensor(vae.config[name], device=vae.device).view(-1, 1, 1, 1) for name in ("latents_mean", "latents_std")
+    )
+    latents, images = [], []
+    for batch in clips.split(BATCH):
+        pixels = _signed(batch)
+        start = torch.cat([pixels[:, :, :1], torch.zeros_like(pixels[:, :, 1:])], dim=2)
+        with torch.autocast(vae.device.type, torch.bfloat16):
+            clip, image = vae.encode(torch.cat([pixels, start])).latent_dist.mean.chunk(2)
+        latents.append(((clip - mean) / std).half())
+        images.append(((image - mean) / std).half())
+    return torch.cat(latents), torch.cat(images)
+
+
+def train_denoiser(
+    pipeline: WanImageToVideoPipeline, shots: Sequence[Shot], latents: Tensor, images: Tensor, steps: int, path: Path
+) -> None:
+    device, prompts = latents.device, ["", *ANSWERS]
+    with torch.no_grad():
+        texts = pipeline._get_t5_prompt_embeds(prompts, device=device)
+        blank = torch.zeros(1, 3, SIZE, SIZE, device=device)
+        mask = pipeline.prepare_latents(blank, 1, CHANNELS, SIZE, SIZE, FRAMES, torch.float32, device)[1][:, :4]
+    asked = torch.tensor([prompts.index(shot.prompt) for shot in shots], device=device)
+
+    def loss_at(_step: int) -> Tensor:
+        chosen = torch.randint(len(latents), (BATCH,), device=device)
+        even = (torch.arange(BATCH, device=device) + torch.rand(BATCH, device=device)) / BATCH
+        clean, share = latents[chosen].float(), SHIFT * even / (1 + (SHIFT - 1) * even)
+        noise = torch.randn_like(clean)
+        text = texts[asked[chosen] * (torch.rand(BATCH, device=device) > PROMPT_DROPOUT)]
+        parts = [clean.lerp(noise, share.view(-1, 1, 1, 1, 1)), mask.expand(BATCH, -1, -1, -1, -1), images[chosen]]
+        prediction = pipeline.transformer(torch.cat(parts, dim=1), 1000 * share, text).sample
+        return (prediction.float() - (noise - clean)).square().mean()
+
+    fit(pipeline.transformer, loss_at, steps, 3e-3, path)
+
+
+def save(pipeline: WanImageToVideoPipeline, out: Path) -> None:
+    """Save the weights in fp16, which halves them. They load as fp32."""
+    for network in (pipeline.vae, pipeline.transformer):
+        for weight in network.parameters():
+            weight.data = weight.data.contiguous().half()
+    pipeline.save_pretrained(out)
+
+
+def _clean_clip(art: Path, shot: Shot) -> np.ndarray:
+    answers = ANSWERS[shot.prompt]
+    return render(shot, answers[shot.scenery % len(answers)], art)
+
+
+def _signed(clips: Tensor) -> Tensor:
+    return clips / 127.5 - 1
