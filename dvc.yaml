@@ -70,7 +70,7 @@ stages:
       - generator
       - generate
       - finetune.validation_prompts
-      - code.yaml: [generate, family, sampling, generator_weights]
+      - code.yaml: [generate, candidates, family, sampling, generator_weights]
     outs: [artifacts/candidates]
     meta: {pool: gpu}
 
@@ -91,11 +91,18 @@ stages:
     meta: {pool: cpu}
 
   finetune:
-    foreach: [gapo, dpo, sft, plugin]
+    foreach: [gapo, dpo, sft, online, plugin]
     do:
       cmd: anialign stage finetune ${item}
       deps: [artifacts/candidates, artifacts/pairs.json, artifacts/reward, artifacts/shortcuts]
-      params: [seed, generator, finetune, objectives, code.yaml: [finetune, family, "training_${item}"]]
+      params:
+        - seed
+        - generator
+        - generate.candidates
+        - mine.motion_floor
+        - finetune
+        - objectives
+        - code.yaml: [finetune, family, "training_${item}"]
       outs:
         - artifacts/adapters/${item}
       meta: {pool: gpu}

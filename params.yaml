@@ -54,6 +54,7 @@ generate:
   steps:
   guided_share:
   preview:
+  renew_choices: false
 mine:
   min_gap: 0.02
   motion_floor: 0.9
@@ -61,6 +62,7 @@ finetune:
   beta:
   learning_rate:
   steps:
+  strength:
   pairs_per_step:
   rank:
   least_noise:
@@ -73,6 +75,7 @@ objectives:
   gapo: false
   dpo: true
   sft: true
+  online: false
 evaluate:
   samples: 1
   render:

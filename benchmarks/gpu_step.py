@@ -29,6 +29,7 @@ from anialign.config.settings import Compute
 from anialign.models.algorithms.base import Example
 from anialign.models.algorithms.dpo import DPO
 from anialign.models.devices import resolve_device
+from anialign.models.generators.base import Tuning
 from anialign.models.generators.cogvideox import CogVideoXFamily
 from anialign.models.generators.lora.adapter import Adapter
 from anialign.models.generators.model import GeneratorModel
@@ -109,7 +110,7 @@ def measure(model: str, way: str, steps: int, layers: int | None = None, scale: 
         if way in ("plain", "copy"):
             step = _plain_step(generator, pair, second_copy=way == "copy")
         else:
-            trainer = Trainer(Adapter(generator, preset.tuning, 0), DPO(), preset.tuning, 0, distributed)
+            trainer = Trainer(Adapter(generator, _tuning(generator), 0), DPO(), _tuning(generator), 0, distributed)
             step = lambda number: trainer.step([pair], number)["loss"]  # noqa: E731
         seconds, losses = [], []
         try:
@@ -155,9 +156,13 @@ def _random_pair(generator: GeneratorModel, folder: Path, scale: int) -> Example
     return Example(tuple(StoredClip(folder / "condition", folder / side) for side in ("won", "lost")), (1, 0))
 
 
+def _tuning(generator: GeneratorModel) -> Tuning:
+    return replace(generator.preset.tuning, beta=5000, learning_rate=1e-5, steps=1000)
+
+
 def _plain_step(generator: GeneratorModel, pair: Example, second_copy: bool) -> Callable[[int], float]:
     """Only the family's noising and input layout are borrowed from anialign."""
-    [policy], tuning = generator.experts, generator.preset.tuning
+    [policy], tuning = generator.experts, _tuning(generator)
     reference = copy.deepcopy(policy) if second_copy else policy
     policy.add_adapter(LoraConfig(r=tuning.rank, lora_alpha=tuning.rank, target_modules=list(tuning.targets)))
     weights = [weight for weight in policy.parameters() if weight.requires_grad]

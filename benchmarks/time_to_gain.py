@@ -155,8 +155,8 @@ def _ours(
         done = count
         with (training := Meter()).running():
             pairs, _ = mine_pairs(groups, settings.mine)
-            tuning = replace(generator.tuning(settings.finetune, shortcuts), steps=steps, learning_rate=rate, beta=beta)
-            inputs = folder, Candidates(), pairs, reward, tuning, settings.finetune, settings.seed
+            given = {"steps": steps, "learning_rate": rate, "beta": beta}
+            inputs = folder, Candidates(), pairs, reward, shortcuts, settings.changed({"finetune": given})
             loop = Finetuning(generator, "gapo", *inputs).training(folder / f"checkpoints-{count}", Distributed())
             loop.run()
             loop.trainer.adapter.save([out := folder / f"{count}.safetensors"])

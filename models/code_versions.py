@@ -6,21 +6,25 @@ from pathlib import Path
 from anialign.io.fingerprints import source_digest
 
 SAME_RESULTS: dict[str, str] = {
-    "8aa16fdeb6ff9130f156dc03": "",  # generators/model.py
+    "dfdd5f5a8e8c45285169b23a": "",  # generators/model.py
     "2be67283c276ba38a6ce9ef3": "",  # generators/parts.py
     "0640f25131bb8c28ca28f3ec": "",  # generators/lora/loading.py
-    "e1ef4a84e30999a38742fe3f": "",  # generators/lora/adapter.py
+    "18349b95b1a4ffa2616abb9f": "",  # generators/lora/adapter.py
     "43c0a0d7cbe0c101e479236e": "",  # generators/cogvideox/model.py
     "fb6588dd276437ac3a42f7a1": "",  # generators/wan/model.py
     "e5b25f1b5535221dc9897017": "",  # training/data.py
-    "a5b72a54f182f425401e8574": "",  # training/loop.py
-    "cd8a950563a50ad3866be95e": "",  # training/rollouts.py
-    "4354490cbeb8e915750a9542": "",  # training/trainer.py
-    "1cecb952d2f9f12cc1f11f3a": "",  # algorithms/__init__.py
-    "fdf670ac1c79b5de99400163": "",  # algorithms/base.py
+    "f21099a3dbfc18c6da290c63": "",  # training/loop.py
+    "c2e4bd6b56c2cee008151250": "",  # training/rollouts.py
+    "bde9d4fd8146bec18398d503": "",  # training/trainer.py
+    "1ade0085014ddbe63e146a97": "",  # algorithms/__init__.py
+    "e96cde6d65bd7da849fa22b8": "",  # algorithms/base.py
     "ab5f3a051da35839707578e4": "",  # algorithms/dpo.py
     "4b1f5aee59ccb6872b022f78": "",  # algorithms/gapo.py
-    "774fee1ad6455cb3cb59d157": "",  # algorithms/sft.py
+    "f4b03d35e483afa7a9f6c877": "",  # algorithms/sft.py
+    "a327762b0e07678faee79cef": "",  # training/probes.py
+    "f5ac12f375d13dbbe2103420": "",  # training/selection.py
+    "7a6860b1e0e75ff9495f3722": "",  # training/steering.py
+    "4c0bf24fee236506517e1164": "",  # algorithms/online.py
 }
 """From a module's `source_digest` to that of earlier code that gives the same results. Empty: the first release's.
 

@@ -12,7 +12,7 @@ from anialign.io.cache import folder_digest, remembered_digest
 from anialign.io.files import digest, file_digest, write_text
 from anialign.io.fingerprints import code_digest, imported_files
 from anialign.io.progress import say
-from anialign.models.algorithms import SLOTS, wanted_algorithms
+from anialign.models.algorithms import SLOTS, needs_candidates, wanted_algorithms
 from anialign.models.evaluation.judges import held_out_judges
 from anialign.models.evaluation.metrics.vbench_installation import installation_digest
 from anialign.models.generators import FAMILIES
@@ -60,6 +60,7 @@ def code_hashes(settings: Settings) -> dict[str, str]:
     return {
         **{stage: _stage_hash(stage) for stage in stages},
         "backbones": settings.reward.backbones or default_backbones(generator),
+        "candidates": "sampled" if needs_candidates(settings) else "not needed",
         "extraction": extraction_code(),
         "family": plugins.fingerprint(plugins.full_reference(generator.family_name, FAMILIES, PLACE), PLACE),
         "sampling": " ".join(generator.fingerprint),

@@ -9,7 +9,8 @@ from anialign.config.settings import Settings
 from anialign.io.files import atomic_write, read_json, write_json, write_text
 from anialign.io.formats import read_manifest
 from anialign.models.algorithms import SLOTS, name_of, slot_of, wanted_algorithms
-from anialign.models.evaluation.contenders import BASELINE, Champion, Contenders, Evaluation, verdict
+from anialign.models.evaluation.contenders import BASELINE, Champion, Contenders, Evaluation, judgement
+from anialign.models.evaluation.gate import Check
 from anialign.models.evaluation.measuring import Case, measure, takes_of
 from anialign.models.evaluation.statistics import FEWEST_PROMPTS
 from anialign.models.work_queue import ALONE, Shard, WorkQueue
@@ -29,7 +30,7 @@ def run(settings: Settings) -> None:
         else:
             adapter = read_manifest(workspace.ADAPTERS / slot_of(settings.finetune.algorithm), "adapter")
             reason = adapter["empty_because"] or "there are no test prompts"
-            nothing = verdict([reason], len(conditions), judged, reward)
+            nothing = judgement([Check("adapter", "open", reason)], len(conditions), judged, reward, 1)
             evaluation = Evaluation(nothing | {"variants": {}, "measures": {}, "not_run": {}})
         write_json(workspace.EVALUATION, evaluation.report)
         write_json(workspace.TEST_CLIPS, [_listed(case) for case in evaluation.cases])

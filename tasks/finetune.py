@@ -1,4 +1,4 @@
-"""Stage: train a LoRA adapter on the mined pairs, with one algorithm."""
+"""Stage: train a LoRA adapter with one algorithm."""
 
 import shutil
 from contextlib import nullcontext
@@ -9,7 +9,7 @@ from anialign.config.settings import Settings
 from anialign.io.files import atomic_write, read_json
 from anialign.io.formats import read_manifest, write_manifest
 from anialign.io.progress import say
-from anialign.models.algorithms import PLUGIN, wanted_algorithms
+from anialign.models.algorithms import ONLINE, PLUGIN, wanted_algorithms
 from anialign.models.generators.spec import ADAPTER_FILES, LazyGenerator
 from anialign.models.sampling.candidates import Candidates
 from anialign.models.sampling.mining import MinedPair
@@ -46,21 +46,21 @@ def needs_devices(settings: Settings, slot: str) -> bool:
 
 
 def finetuning_for(settings: Settings, algorithm: str) -> Finetuning:
-    generator = LazyGenerator(settings.generator, settings.compute)
     return Finetuning(
-        generator,
+        LazyGenerator(settings.generator, settings.compute),
         algorithm,
         workspace.CANDIDATES,
         Candidates.read(workspace.CANDIDATES),
         [MinedPair(**pair) for pair in read_json(workspace.PAIRS)["pairs"]],
         read_reward(),
-        generator.tuning(settings.finetune, read_shortcuts()),
-        settings.finetune,
-        settings.seed,
+        read_shortcuts(),
+        settings,
     )
 
 
 def _why_empty(settings: Settings, slot: str) -> str | None:
+    if slot == ONLINE and slot in wanted_algorithms(settings) and Candidates.read(workspace.CANDIDATES).prompts:
+        return None
     if slot in wanted_algorithms(settings):
         return read_json(workspace.PAIRS)["empty_because"]
     if slot == PLUGIN:

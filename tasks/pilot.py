@@ -19,6 +19,7 @@ from anialign.data.splits import SPLITS
 from anialign.errors import UserError
 from anialign.io.cache import cache_folder
 from anialign.io.files import write_json
+from anialign.models.algorithms import name_of
 from anialign.models.devices import resolve_device
 from anialign.models.evaluation.metrics.built_in import BuiltIn
 from anialign.models.generators.base import Shortcuts
@@ -32,7 +33,7 @@ from anialign.models.training.distributed import Distributed
 from anialign.models.training.finetuning import Finetuning
 from anialign.tasks.runtime.inputs import open_store, read_conditions, read_reward, read_shortcuts
 from anialign.tasks.runtime.tracking import log_figures, tracked
-from anialign.tasks.runtime.workload import Workload
+from anialign.tasks.runtime.workload import TrainingWork, Workload
 
 BETA_FACTORS = (1 / 3, 1, 3)
 SWEEP_STEPS = 20
@@ -49,16 +50,17 @@ def run(settings: Settings, count: str) -> None:
     starting = time.time() - psutil.Process().create_time()
     with tracked("pilot", settings):
         train, validation = (conditions[split][: int(count)] for split in ("train", "validation"))
-        candidates = sample_candidates(store, train, validation, settings, shortcuts, lambda: reward)
+        # The online algorithm needs no candidates, but they show what its groups would be like.
+        paired = settings.changed({"finetune": {"algorithm": "gapo"}})
+        candidates = sample_candidates(store, train, validation, paired, shortcuts, lambda: reward)
         if not candidates.groups:
             raise UserError("No group's previews showed a pair. Try more prompts, or set generate.preview=0.")
         pairs, dropped = mine_pairs(score_groups(candidates.groups, store.folder, reward), settings.mine)
         seconds = _unit_seconds(settings, store, reward, candidates.groups)
-        finetune, tuning = settings.finetune, generator.tuning(settings.finetune, shortcuts)
-        usual = Finetuning(
-            generator, finetune.algorithm, store.folder, candidates, pairs, reward, tuning, finetune, settings.seed
-        )
-        sweep = [_trial(usual, factor) for factor in BETA_FACTORS] if pairs else []
+        algorithm = settings.finetune.algorithm
+        usual = Finetuning(generator, algorithm, store.folder, candidates, pairs, reward, shortcuts, settings)
+        betas = [usual.tuning.beta * factor for factor in BETA_FACTORS] if usual.tuning.beta else [None]
+        sweep = [_trial(usual, beta) for beta in betas] if pairs else []
         seconds |= {"step": min((trial["step_seconds"] for trial in sweep), default=0), "start": starting}
         work = Workload.of({split: len(conditions[split]) for split in SPLITS}, settings, generator, shortcuts)
         report = {
@@ -78,12 +80,22 @@ def _projected(
     work: Workload, unit: dict[str, float], generator: GeneratorSpec, settings: Settings
 ) -> dict[str, float]:
     rendered = unit["clip"] * generator.rendering(settings.evaluate.render).passes / generator.sampler.passes
-    training = work.steps * unit["step"] + work.validation_clips * (unit["clip"] + unit["score"])
+    timed = work.trainings[name_of(settings.finetune.algorithm)]
+
+    def passes(training: TrainingWork) -> float:
+        return training.steps * training.step_passes + training.rollout_passes
+
+    trainings = [
+        unit["start"]
+        + timed.steps * unit["step"] * passes(training) / passes(timed)
+        + training.validation_clips * (unit["clip"] + unit["score"])
+        for training in work.trainings.values()
+    ]
     sampling = work.candidate_passes * unit["pass"] + (work.candidates + work.previews) * unit["decoding"]
     return {
         "generate": unit["start"] + sampling + work.previews * unit["score"] + work.held_out * unit["clip"],
         "score": unit["start"] + work.candidates * unit["score"],
-        "finetune": work.algorithms * (unit["start"] + training),
+        "finetune": sum(trainings),
         "evaluate": unit["start"]
         + work.test_clips * (rendered + unit["score"] + unit["measure"])
         + work.repeats * rendered,
@@ -122,20 +134,19 @@ def _unit_seconds(
     return seconds
 
 
-def _trial(usual: Finetuning, beta_factor: float) -> dict[str, Any]:
-    """Train for a few steps at another beta, and return how that went."""
-    tuning = replace(
-        usual.tuning, beta=usual.tuning.beta * beta_factor, steps=min(SWEEP_STEPS, usual.tuning.steps), validations=1
-    )
-    unlimited, times = usual.settings.model_copy(update={"max_drift": float("inf")}), list[float]()
+def _trial(usual: Finetuning, beta: float | None) -> dict[str, Any]:
+    """Train for a few steps, and return how that went. With no `beta`, training finds its own."""
+    brief = {"beta": beta, "steps": min(SWEEP_STEPS, usual.tuning.steps), "validations": 1, "max_drift": float("inf")}
+    finetune = usual.settings.finetune.model_copy(update=brief | {"strength": 1.0})
+    trial, times = replace(usual, settings=usual.settings.model_copy(update={"finetune": finetune})), list[float]()
     with tempfile.TemporaryDirectory() as work:
-        trial = replace(usual, tuning=tuning, settings=unlimited)
         training = trial.training(Path(work), Distributed(), lambda _: times.append(time.perf_counter()))
         times.append(time.perf_counter())
         history = training.run().history
     last = history[-1] if history else {}
     figures = {key: last.get(key) for key in ("validation_gain", "validation_error", "validation_motion", "drift")}
-    return {"beta": tuning.beta, "steps": len(history), **figures, "step_seconds": float(np.median(np.diff(times)))}
+    step_seconds = float(np.median(np.diff(times)))
+    return {"beta": last.get("beta", beta), "steps": len(history), **figures, "step_seconds": step_seconds}
 
 
 @contextmanager

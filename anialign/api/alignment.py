@@ -13,6 +13,7 @@ from anialign.errors import UserError
 from anialign.io.files import refuse_full, write_text
 from anialign.io.formats import read_manifest
 from anialign.io.progress import say
+from anialign.models.algorithms import ONLINE
 from anialign.models.algorithms.base import Algorithm, load_algorithm
 from anialign.models.evaluation.contenders import Contenders
 from anialign.models.generators.spec import LazyGenerator
@@ -46,6 +47,7 @@ def train(
     training, watched = as_conditions(conditions), as_conditions(validation)[: checked.finetune.validation_prompts]
     algorithm = algorithm or checked.finetune.algorithm
     loaded = load_algorithm(algorithm)
+    checked = checked.changed({"finetune": {"algorithm": ONLINE if algorithm == ONLINE else "gapo"}})
     refuse_full(Path(out))
     if not training:
         raise UserError("train: there are no conditions to train on.")
@@ -56,9 +58,10 @@ def train(
         candidates = sample_candidates(store, training, watched, checked, shortcuts, lambda: reward.model)
         pairs, dropped = mine_pairs(score_groups(candidates.groups, store.folder, reward.model), checked.mine)
         causes = "".join(f" Dropped {count}: {cause}." for cause, count in dropped.most_common())
-        if not pairs:
+        if pairs:
+            say(f"{len(pairs)} pairs from {len(training)} groups.{causes}")
+        elif algorithm != ONLINE:
             raise UserError(f"train: no group of candidates gave a usable pair.{causes}")
-        say(f"{len(pairs)} pairs from {len(training)} groups.{causes}")
         finetuning = Finetuning(
             base,
             algorithm if isinstance(algorithm, str) else loaded,
@@ -66,9 +69,8 @@ def train(
             candidates,
             pairs,
             reward.model,
-            base.tuning(checked.finetune, shortcuts),
-            checked.finetune,
-            checked.seed,
+            shortcuts,
+            checked,
         )
         # An algorithm that is given as an object has no name by which a checkpoint could be found again.
         work = store.folder / "checkpoints" / (finetuning.key() if isinstance(algorithm, str) else uuid.uuid4().hex)

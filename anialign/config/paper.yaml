@@ -17,6 +17,9 @@ mine:
   motion_floor: 0
 finetune:
   beta: 5000
+  # The paper trains all weights, so these two are usual values for a LoRA.
+  learning_rate: 1.0e-5
+  steps: 1000
   least_noise: 0
   validations: 0
 objectives:

@@ -186,6 +186,8 @@ class GenerateSettings(Section):
     """The share of a candidate's steps, from the first, that are guided."""
     preview: int | None = Field(None, ge=0)
     """Steps after which a group is scored, and only its best and worst go on. 0 finishes all."""
+    renew_choices: bool = False
+    """Whether groups whose best and worst an earlier reward chose are previewed again."""
 
     @property
     def names_a_draft(self) -> bool:
@@ -201,13 +203,15 @@ class MineSettings(Section):
 
 class FinetuneSettings(Section):
     algorithm: str = Field("gapo", min_length=1)
-    """`gapo`, `dpo`, `sft`, or a plug-in as `package.module:name`. Its adapter is the one that can be promoted."""
+    """`gapo`, `dpo`, `sft`, `online`, or a plug-in as `package.module:name`. Only its adapter can be promoted."""
     beta: float | None = Field(None, gt=0)
-    """How tightly GAPO and DPO hold the model to its reference."""
+    """How tightly GAPO and DPO hold the model to its reference. Empty: it follows the pairs' margins."""
     learning_rate: float | None = Field(None, gt=0)
-    """AdamW's peak learning rate."""
+    """AdamW's peak learning rate. Empty: it is steered towards a distance from the reference."""
     steps: int | None = Field(None, ge=1)
-    """Optimiser steps."""
+    """Optimiser steps. Empty: they follow the number of pairs."""
+    strength: float | None = Field(None, gt=0)
+    """Scales the trained adapter. Empty: chosen on the validation prompts, or 1 where `learning_rate` is set."""
     pairs_per_step: int | None = Field(None, ge=1)
     """Pairs in each step, over all devices. Those that do not fit at once are accumulated."""
     rank: int | None = Field(None, ge=1)
@@ -219,7 +223,7 @@ class FinetuneSettings(Section):
     max_drift: float = Field(2.0, gt=1)
     """Training stops past this drift, and keeps a checkpoint before."""
     validations: int | None = Field(None, ge=0)
-    """Times that the validation prompts are sampled. The best of those checkpoints is kept; with 0, the last."""
+    """Checkpoints that are tried on the validation prompts. The best is kept; with 0, the last, at full strength."""
     validation_prompts: int = Field(16, ge=1, le=1000)
     """The most validation prompts that drift is measured and the checkpoint chosen on."""
 
@@ -231,6 +235,8 @@ class Objectives(Section):
     """Train and evaluate plain DPO for comparison."""
     sft: bool = False
     """Train and evaluate SFT on the winners for comparison."""
+    online: bool = False
+    """Train and evaluate the online algorithm for comparison."""
 
 
 class VideoScoreSettings(Section):

@@ -48,9 +48,9 @@ def write_demo_data(
     with atomic_write(folder) as partial:
         (partial / "images").mkdir(parents=True)
         rated = [(next(scenes), split) for split, count in rated_scenes.items() for _ in range(count)]
-        _write_csv(partial / "ratings.csv", [row for scene in rated for row in _rated_clips(partial, *scene)])
+        write_csv(partial / "ratings.csv", [row for scene in rated for row in _rated_clips(partial, *scene)])
         rows = [_prompt(partial, next(scenes), split) for split, count in prompts.items() for _ in range(count)]
-        _write_csv(partial / "prompts.csv", rows)
+        write_csv(partial / "prompts.csv", rows)
         write_text(partial / NOTICE, "anialign drew these clips, and simulated their ratings. No person rated them.\n")
 
 
@@ -85,7 +85,7 @@ def _blurred(frames: np.ndarray, grade: float) -> np.ndarray:
     return np.stack([cv2.GaussianBlur(frame, (7, 7), 0.3 + grade) for frame in frames]) if grade else frames
 
 
-def _write_csv(path: Path, rows: Sequence[Mapping[str, object]]) -> None:
+def write_csv(path: Path, rows: Sequence[Mapping[str, object]]) -> None:
     with path.open("w", encoding="utf-8", newline="") as file:
         writer = csv.DictWriter(file, list(rows[0]), lineterminator="\n")
         writer.writeheader()

@@ -1,6 +1,7 @@
 """Each simulated rater knows a clip's faults, and reports them with a fixed bias and some noise."""
 
 import random
+from collections.abc import Mapping
 
 from anialign.demo.animation import Faults
 
@@ -18,6 +19,11 @@ def simulate_ratings(faults: Faults, blur: float, rater: str, rng: random.Random
         "image_consistency": 0.5 * faults.colour_drift + 0.3 * faults.melting + 0.15 * faults.flicker + 0.2 * blur,
         "character_consistency": 0.55 * faults.colour_drift + 0.55 * faults.melting + 0.15 * blur,
     }
+    return marks_for(flaws, rater, rng)
+
+
+def marks_for(flaws: Mapping[str, float], rater: str, rng: random.Random) -> dict[str, int]:
+    """Return a mark from 1 to 5 for each flaw from 0 to 1."""
     return {
         dimension: min(max(round(4.8 - 3.8 * flaw + BIASES[rater] + rng.gauss(0, NOISE)), 1), 5)
         for dimension, flaw in flaws.items()

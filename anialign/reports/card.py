@@ -12,10 +12,13 @@ def model_card(generator: GeneratorSpec, adapter: Mapping[str, Any], form: str, 
     sampler, pipeline = generator.sampler, generator.preset.pipeline
     # Only names: a card travels, and this machine's paths should not.
     base = Path(pipeline).name if Path(pipeline).is_dir() else pipeline
+    data = f"{adapter['pairs']} pairs" if adapter["pairs"] else "its own samples"
+    folded = f" A strength of {adapter['strength']:g} is folded in." if adapter.get("strength", 1) != 1 else ""
+    idle = f" The {adapter['untrained_expert']}." if adapter.get("untrained_expert") else ""
     lines = [
         f"# {adapter['objective'].upper()} adapter for {base}",
         "",
-        f"Trained with anialign for {adapter['steps']} steps on {adapter['pairs']} pairs, in round {adapter['round']}.",
+        f"Trained with anialign for {adapter['steps']} steps on {data}, in round {adapter['round']}.{folded}{idle}",
         "",
         f"- Base: `{base}`" + "".join(f", with the transformer `{file.name}`" for file in generator.files),
         f"- Tuned at {sampler.width}×{sampler.height}, {sampler.frames} frames, for sampling with "

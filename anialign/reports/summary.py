@@ -15,7 +15,11 @@ def verdict(evaluation: Mapping[str, Any]) -> str:
     if not evaluation["promoted"]:
         reasons = evaluation["reasons"]
         more = f"; and {len(reasons) - MOST_REASONS} more" if len(reasons) > MOST_REASONS else ""
-        return f"Nothing is promoted: {'; '.join(reasons[:MOST_REASONS])}{more}."
+        found = f"Nothing is promoted: {'; '.join(reasons[:MOST_REASONS])}{more}."
+        if not (evaluation["variants"] and "verdict" in evaluation):
+            return found
+        remedies = f" To decide: {'; and '.join(evaluation['to_decide'])}." if evaluation["to_decide"] else ""
+        return f"{evaluation['algorithm'].upper()} is {evaluation['verdict']}. {found}{remedies}"
     winner = evaluation["variants"][evaluation["promoted"]]
     return (
         f"{evaluation['promoted'].upper()} passes the gate: on {evaluation['prompts']} held-out prompts it wins "
@@ -118,7 +122,8 @@ def pilot_summary(report: Mapping[str, Any]) -> str:
         if run["validation_gain"] is not None:
             gain = f"{run['validation_gain']:+.3f} ± {run['validation_error']:.3f}"
             figures = f"validation gain {gain}, motion {run['validation_motion']:.2f}, drift {run['drift']:.2f}"
-        lines.append(f"β {run['beta']:.0f}, {run['steps']} steps: {figures}")
+        beta = f"β {run['beta']:.0f}, " if run["beta"] else ""
+        lines.append(f"{beta}{run['steps']} steps: {figures}")
     return "\n".join(lines)
 
 

@@ -12,6 +12,7 @@ CURVES = {
     "pair_accuracy": "pairs in the right order",
     "winner_error": "error on winners",
     "drift": "drift",
+    "distance": "distance from the reference",
     "validation_gain": "reward gain on validation prompts",
 }
 MOST_POINTS = 50

@@ -27,6 +27,10 @@ SHARED_REGISTRY = (
     "The registry is a server, so its models are left as they are. When all who load them have this release, "
     "run `anialign upgrade`. Until then, earlier versions of anime-generator load only with the earlier release."
 )
+STEERED = (
+    "Training now finds its own β, learning rate and steps where those are empty, so a run will train again. To keep "
+    "the earlier values, copy them from `tuning` in an adapter's adapter.json into `finetune` in params.yaml."
+)
 
 
 def upgrade_everything() -> None:
@@ -63,9 +67,12 @@ def upgrade_workspace(tell: Callable[[str], None] = say, shared_registry: bool =
     elif versions := upgrade_registered_models():
         tell(f"{versions} registered versions are upgraded.")
     settings = read_settings(workspace.PARAMS)
-    adopt_checkpoints(settings)
+    if resuming := adopt_checkpoints(settings):
+        tell(f"An interrupted training keeps its finetune.{', '.join(resuming)}, which are now in {workspace.PARAMS}.")
+    elif _was_trained("gapo") and None in (settings.finetune.beta, settings.finetune.learning_rate):
+        tell(STEERED)
     # It could only be true, and now asks for a second training beside that of another algorithm.
-    write_settings(workspace.PARAMS, settings.changed({"objectives": {"gapo": False}}))
+    write_settings(workspace.PARAMS, settings.changed({"objectives": {"gapo": False}, "finetune": resuming}))
     allow_links_to_cache()
     upgrade_graph()
     tell(

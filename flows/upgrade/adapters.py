@@ -13,6 +13,8 @@ from anialign.flows.graph import repository
 from anialign.io.files import atomic_write, digest, read_json
 from anialign.io.formats import read_manifest, write_manifest
 from anialign.models.algorithms import ALGORITHMS
+from anialign.models.generators.cogvideox import PRESETS
+from anialign.models.generators.spec import GeneratorSpec
 from anialign.tasks.finetune import finetuning_for
 
 FIRST_CODE: list[str] = []
@@ -30,7 +32,9 @@ def adopt_adapters() -> None:
         if (recorded := _recorded_settings(f"finetune@{algorithm}")) is None:
             continue
         try:
-            key = finetuning_for(Settings().changed(recorded), algorithm).key(FIRST_CODE)
+            # The manifest has the values that the presets of that time filled in.
+            settings = Settings().changed(recorded).changed({"finetune": manifest["tuning"]})
+            key = finetuning_for(settings, algorithm).key(FIRST_CODE)
         except UserError:
             # Its model is not on this machine. The adapter stays in DVC's cache, and in the registry.
             continue
@@ -40,23 +44,38 @@ def adopt_adapters() -> None:
                 write_manifest(partial, "adapter", manifest | {"key": key})
 
 
-def adopt_checkpoints(settings: Settings) -> None:
-    """Rename the checkpoints of a training that was interrupted, and that these settings would resume."""
+def adopt_checkpoints(settings: Settings) -> dict[str, Any]:
+    """Rename the checkpoints of an interrupted training, and return the values under `finetune` that resume it."""
+    resuming: dict[str, Any] = {}
     for algorithm in ALGORITHMS:
         folder = workspace.CHECKPOINTS / algorithm
         if any(folder.glob("*/checkpoint*")):
             with suppress(UserError, FileNotFoundError):
-                finetuning = finetuning_for(settings, algorithm)
+                given = settings.finetune.model_dump(exclude={"algorithm", "strength"})
+                filled = {name: value for name, value in _first_values(settings).items() if given[name] is None}
+                finetuning = finetuning_for(settings.changed({"finetune": filled}), algorithm)
+                used = {name: value for name, value in finetuning.used_settings.items() if name != "strength"}
                 first_name = digest(
                     read_json(workspace.PAIRS)["pairs"],
                     read_manifest(workspace.CANDIDATES, "candidates"),
-                    settings.finetune.model_dump(exclude={"algorithm"}),
-                    finetuning.used_settings,
+                    given,
+                    used | filled,
                     settings.seed,
                     FIRST_STAGE_HASH,
                     finetuning.reward.fingerprint,
                 )
                 (folder / first_name).rename(folder / finetuning.key(FIRST_CODE))
+                resuming = filled
+    return resuming
+
+
+def _first_values(settings: Settings) -> dict[str, Any]:
+    """Return what the first release's presets filled in."""
+    generator = GeneratorSpec(settings.generator)
+    if generator.preset == PRESETS["cel-tiny"]:
+        return {"beta": 200, "learning_rate": 1.25e-3, "steps": 32, "validations": 1}
+    beta = 2000 if generator.family_name == "wan" else 5000
+    return {"beta": beta, "learning_rate": 1e-5, "steps": 1000, "validations": 4}
 
 
 def _recorded_settings(stage_name: str) -> dict[str, Any] | None:

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Protocol, TypeVar
+from typing import ClassVar, Protocol, TypeVar
 
 import numpy as np
 from torch import Tensor
@@ -27,12 +27,18 @@ class Example:
 
     clips: tuple[Clip, ...]
     rewards: tuple[float, ...]
+    acting: tuple[float, ...] = ()
+    """How much each clip acts. Only rollouts have it."""
 
 
 class TrainingData(Protocol):
     seed: int
     pairs: Sequence[Example]
     """Each training prompt's mined winner and loser."""
+    group_size: int
+    """The setting `generate.candidates`."""
+    motion_floor: float
+    """The setting `mine.motion_floor`."""
 
     def rollouts(self, step: int, prompts: int, clips: int) -> list[Example]:
         """Sample so many clips of so many training prompts with the adapter as it now is, and score them."""
@@ -40,6 +46,11 @@ class TrainingData(Protocol):
 
 class Algorithm(ABC):
     """Subclass it, and name the subclass in `finetune.algorithm`."""
+
+    uses_reference: ClassVar[bool] = True
+    """If False, the reference's passes are spared, and `loss` gets the policy's own errors in place of its errors."""
+    uses_clean_errors: ClassVar[bool] = False
+    """Whether errors are those of `GeneratorModel.clean_errors`, and not of the model's own target."""
 
     def batch(self, data: TrainingData, step: int, size: int) -> Sequence[Example]:
         """Return a step's examples. They may depend on `step` and `data` alone, so that training can be resumed."""

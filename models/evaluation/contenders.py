@@ -8,7 +8,7 @@ from typing import Any, Self
 from anialign.config.settings import Lora, Settings
 from anialign.errors import UserError
 from anialign.io.formats import read_manifest
-from anialign.models.evaluation.gate import objections
+from anialign.models.evaluation.gate import PROMOTED, Check, checks_of, verdict
 from anialign.models.evaluation.measuring import Case, Measured, measure
 from anialign.models.evaluation.results import results
 from anialign.models.evaluation.statistics import FEWEST_PROMPTS, gain
@@ -18,6 +18,7 @@ from anialign.models.rewards.composite import CompositeReward
 from anialign.models.sampling.store import Condition, SampleStore, requests_for
 
 BASELINE, CHAMPION = "baseline", "champion"
+ADAPTER_FACTS = ("drift", "steps", "strength", "stopped", "round")
 
 
 @dataclass(frozen=True)
@@ -50,17 +51,18 @@ class Evaluation:
     measured: Measured = field(default_factory=lambda: Measured({}))
 
 
-def verdict(reasons: list[str], prompts: int, judged: str, reward: CompositeReward) -> dict[str, Any]:
-    """Return the first keys of `evaluation.json`. `reasons` are the objections to promoting the variant `judged`."""
+def judgement(checks: list[Check], prompts: int, judged: str, reward: CompositeReward, seeds: int) -> dict[str, Any]:
+    """Return the first keys of `evaluation.json`, given the checks of the variant `judged`."""
     # A plug-in is the user's own word on what is good, as ratings are.
     if reward.ratings == "none" and not any(reward.weights[plugin.name] for plugin in reward.plugins):
-        reasons = [*reasons, "no ratings stand behind the reward"]
+        checks = [*checks, Check("ratings", "open", "no ratings stand behind the reward", "ratings of some clips")]
+    gate = verdict(checks, prompts, seeds)
     return {
         "prompts": prompts,
-        "promoted": None if reasons else judged,
+        "promoted": judged if gate["verdict"] == PROMOTED else None,
         "algorithm": judged,
         "simulated_ratings": reward.ratings == "simulated",
-        "reasons": reasons,
+        **gate,
     }
 
 
@@ -83,7 +85,7 @@ class Contenders:
         report, values = results(measured, BASELINE, list(self.adapters)), measured.values
         for name, folder in self.adapters.items():
             manifest = read_manifest(folder, "adapter")
-            report["variants"][name] |= {key: manifest.get(key) for key in ("drift", "steps", "stopped", "round")}
+            report["variants"][name] |= {key: manifest.get(key) for key in ADAPTER_FACTS}
         candidate = report["variants"][judged]
         candidate["human"] = study_results(cases, votes, judged)
         if not candidate["human"]:
@@ -96,10 +98,12 @@ class Contenders:
             for name in values
             if name not in (BASELINE, judged)
         }
-        report["reasons"] = objections(candidate, settings.min_motion_ratio, settings.max_drift, settings.judges)
+        checks = checks_of(candidate, settings, measured.failed_judges)
         if champion and champion.trouble:
-            report["reasons"].append(f"it cannot be compared with the present champion ({champion.trouble})")
-        return Evaluation(verdict(report.pop("reasons"), len(conditions), judged, reward) | report, cases, measured)
+            finding = f"it cannot be compared with the present champion ({champion.trouble})"
+            checks.append(Check("champion", "open", finding, "your own choice, with `anialign promote`"))
+        head = judgement(checks, len(conditions), judged, reward, settings.samples)
+        return Evaluation(head | report, cases, measured)
 
     def sample(self, conditions: Sequence[Condition], repeated: int = FEWEST_PROMPTS) -> list[Case]:
         """Sample every variant. Diversity needs a second seed, which the first `repeated` conditions get."""

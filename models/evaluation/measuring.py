@@ -1,7 +1,7 @@
 """Takes every measure of every variant's clips."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
@@ -13,7 +13,7 @@ from anialign.io.progress import say, track
 from anialign.io.video import read_frames
 from anialign.models.devices import Device
 from anialign.models.evaluation.judges import held_out_judges
-from anialign.models.evaluation.metrics.built_in import BuiltIn, diversity
+from anialign.models.evaluation.metrics.built_in import BuiltIn
 from anialign.models.evaluation.metrics.catalogue import (
     MEASURES,
     VBENCH,
@@ -22,10 +22,11 @@ from anialign.models.evaluation.metrics.catalogue import (
     judge_measures,
     measures_with,
 )
+from anialign.models.evaluation.metrics.variety import differences, diversity, soundness, thumbnails
 from anialign.models.evaluation.metrics.vbench import run_vbench
 from anialign.models.parallel import batched
 from anialign.models.rewards.base import Take
-from anialign.models.rewards.composite import PLUGIN_BATCH, CompositeReward
+from anialign.models.rewards.composite import PLUGIN_BATCH, CompositeReward, total
 from anialign.models.rewards.plugin import PluginReward
 from anialign.models.work_queue import ALONE, WorkQueue
 
@@ -41,7 +42,7 @@ class Case:
     image: Path | None
     takes: Mapping[str, Sequence[Take | None]]
     repeats: dict[str, Path] = field(default_factory=dict)
-    """A clip on one more seed, which serves only to measure diversity."""
+    """A clip on one more seed, which serves only to measure diversity and variety."""
 
     def clips(self, variant: str) -> list[Path]:
         return [take.clip for take in self.takes[variant] if take]
@@ -54,6 +55,7 @@ class Measured:
     measures: Mapping[str, Measure] = field(default_factory=lambda: MEASURES)
     networks: dict[str, str] = field(default_factory=dict)
     not_run: dict[str, str] = field(default_factory=dict)
+    failed_judges: list[str] = field(default_factory=list)
     bad_clips: list[str] = field(default_factory=list)
 
     def record(self, place: Place, scores: Mapping[str, float | None], prefix: str = "") -> None:
@@ -85,7 +87,8 @@ def measure(
     empty = {variant: {name: np.full(shape, np.nan) for name in measures} for variant in cases[0].takes}
     measured = Measured(empty, measures, built_in.networks | {plugin.name: plugin.title for plugin in reward.plugins})
     truth = plugins.load(settings.truth, "evaluate.truth") if settings.truth else None
-    takes = takes_of(cases)
+    takes, baseline = takes_of(cases), next(iter(empty))
+    baseline_rewards: dict[int, list[float]] = {}
 
     def measure_prompt(number: int) -> None:
         case = cases[number]
@@ -101,11 +104,21 @@ def measure(
                 scores["truth"] = truth(read_frames(take.clip), case.prompt, case.image) if truth else None
                 measured.record((variant, number, seed), scores)
                 sound.append(take)
-            clips = [take.clip for take in sound] + ([case.repeats[variant]] if variant in case.repeats else [])
-            if len(clips) > 1:
-                measured.record((variant, number, 0), {"diversity": diversity(clips, sound[0].image)})
+            if sound and variant in case.repeats:
+                sound.append(replace(sound[0], clip=case.repeats[variant]))
+            if len(sound) > 1:
+                small = [thumbnails(take.clip, take.image) for take in sound]
+                measured.record(
+                    (variant, number, 0), {"diversity": diversity(small), "variety": differences(small).mean()}
+                )
+                if variant == baseline:
+                    baseline_rewards[number] = [total(judgement.scores) for judgement in reward(sound)]
 
     queue.map(measure_prompt, range(len(cases)), "measuring prompts")
+    if baseline_rewards:
+        numbers, rewards = zip(*sorted(baseline_rewards.items()), strict=True)
+        for values in measured.values.values():
+            values["variety"][list(numbers), 0] *= soundness(rewards)
     if all(np.isnan(values["diversity"]).all() for values in measured.values.values()):
         measured.not_run["Diversity"] = "each prompt has one clip"
     # Each is dropped when it is done, and its model with it. A failure stops the evaluation, as the gate needs them.
@@ -121,6 +134,7 @@ def measure(
                 measured.not_run[name] = f"{unset} is not set"
         except UserError as error:
             measured.not_run[name] = str(error).rstrip(".")
+            measured.failed_judges.append(name)
             say(f"{name} did not run: {error}\nIn a workspace, `dvc repro -f -s evaluate` tries it again.")
     return measured
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from anialign.models.evaluation.gate import harms
+from anialign.models.evaluation.evidence import confirmations, harms, kept
 from anialign.models.evaluation.measuring import Measured
 from anialign.models.evaluation.metrics.catalogue import JUDGES, Measure
 from anialign.models.evaluation.statistics import gain, per_prompt, ratio, win_rate
@@ -50,5 +50,12 @@ def compared(variant: Values, baseline: Values, measures: Mapping[str, Measure])
         "diversity_ratio": ratio(variant["diversity"], baseline["diversity"]),
         "truth_gain": gains["truth"],
         "gains": {name: interval for name, interval in gains.items() if interval},
+        "variety": {"mean": _mean(variant["variety"]), "baseline": _mean(baseline["variety"])},
         "harms": harms(variant, baseline, measures),
+        "confirmed_by": confirmations(variant, baseline, measures),
+        "kept": kept(variant, baseline),
     }
+
+
+def _mean(values: np.ndarray) -> float | None:
+    return float(means.mean()) if len(means := per_prompt(values)) else None

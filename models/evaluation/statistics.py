@@ -44,10 +44,18 @@ def win_rate(variant: np.ndarray, baseline: np.ndarray) -> Interval | None:
 
 def ratio(variant: np.ndarray, baseline: np.ndarray, confidence: float = 0.95) -> Interval | None:
     """Return the ratio of the two means, with the delta method's interval."""
-    above, below = (
+    ours, theirs = (
         per_prompt(np.where(np.isnan(variant + baseline), np.nan, side)) + 1e-9 for side in (variant, baseline)
     )
-    if not len(above):
+    if not len(ours):
         return None
-    estimate = above.mean() / below.mean()
-    return mean_interval(estimate + (above - estimate * below) / below.mean(), least=0, confidence=confidence)
+    estimate = ours.mean() / theirs.mean()
+    return mean_interval(estimate + (ours - estimate * theirs) / theirs.mean(), least=0, confidence=confidence)
+
+
+def above(interval: Interval, limit: float) -> bool:
+    return interval["low"] is not None and interval["low"] > limit
+
+
+def below(interval: Interval, limit: float) -> bool:
+    return interval["high"] is not None and interval["high"] < limit

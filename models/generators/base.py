@@ -73,15 +73,19 @@ class Shortcuts:
 
 @dataclass(frozen=True)
 class Tuning:
-    """How an adapter is trained: the values of `FinetuneSettings`, with those left to the preset filled in."""
+    """How an adapter is trained: the values of `FinetuneSettings`, with those left empty filled in.
 
-    beta: float
-    # The paper trains all weights, so these are usual values for a LoRA.
-    learning_rate: float = 1e-5
-    steps: int = 1000
+    Training finds an empty `beta`, `learning_rate` or `strength` for itself.
+    """
+
+    beta: float | None = None
+    learning_rate: float | None = None
+    steps: int = 0
+    """`GeneratorSpec.tuning` replaces 0 with a number that follows the data."""
     pairs_per_step: int = 4
     rank: int = 64
-    validations: int = 4
+    validations: int = 2
+    strength: float | None = None
     least_noise: float = 0
     targets: tuple[str, ...] = ("to_q", "to_k", "to_v", "to_out.0")
 

@@ -161,11 +161,25 @@ class GeneratorModel(ABC):
         return ((pixels + 1) * 127.5).round().byte().permute(0, 2, 3, 4, 1).contiguous().numpy()
 
     def errors(self, latents: Tensor, condition: Conditioning, noise: Tensor, positions: Tensor) -> Tensor:
-        """Return each clip's mean squared error. Noising and reducing are in fp32, since beta magnifies rounding."""
+        """Return each clip's mean squared error."""
+        return self.residuals(latents, condition, noise, positions).square().mean(dim=1)
+
+    def clean_errors(self, latents: Tensor, condition: Conditioning, noise: Tensor, positions: Tensor) -> Tensor:
+        """Return each clip's mean squared error in the clean latents, over a mean absolute one that has no gradient."""
+        missed = self.residuals(latents, condition, noise, positions, of_clean=True)
+        return missed.square().mean(dim=1) / missed.detach().abs().mean(dim=1).clamp(min=1e-5)
+
+    def residuals(
+        self, latents: Tensor, condition: Conditioning, noise: Tensor, positions: Tensor, of_clean: bool = False
+    ) -> Tensor:
+        """Return each clip's prediction less its target, flattened. All is in fp32, since beta magnifies rounding."""
         clean, noise = latents.to(self.device).float(), noise.to(self.device)
         timesteps = self.timesteps_at(positions).to(self.device)
-        prediction = self.predict(self.add_noise(clean, noise, timesteps), self._on_device(condition), timesteps)
-        return self.generated(prediction.float() - self.target(clean, noise, timesteps)).square().flatten(1).mean(dim=1)
+        noisy = self.add_noise(clean, noise, timesteps)
+        prediction = self.predict(noisy, self._on_device(condition), timesteps).float()
+        if of_clean:
+            return self.generated(self.denoised(noisy, prediction, timesteps) - clean).flatten(1)
+        return self.generated(prediction - self.target(clean, noise, timesteps)).flatten(1)
 
     @cached_property
     def vae(self) -> Any:

@@ -14,6 +14,7 @@ from anialign.errors import UserError
 from anialign.io.cache import folder_digest, remembered_digest
 from anialign.io.files import digest
 from anialign.io.formats import read_manifest
+from anialign.models.algorithms import steps_for
 from anialign.models.code_versions import code_version
 from anialign.models.devices import Device, resolve_device
 from anialign.models.generators import FAMILIES
@@ -99,9 +100,15 @@ class GeneratorSpec:
             raise UserError(f"generate.preview is {shortcuts.preview}, but a candidate has {steps} steps. Lower it.")
         return shortcuts
 
-    def tuning(self, settings: FinetuneSettings, shortcuts: Shortcuts) -> Tuning:
+    def tuning(self, settings: FinetuneSettings, shortcuts: Shortcuts, algorithm: str, examples: int) -> Tuning:
+        """Return how the algorithm trains on so many pairs, or prompts for the online one."""
         changes = settings.model_dump(exclude_none=True, include=set(Tuning.__dataclass_fields__))
-        return replace(replace(self.preset.tuning, least_noise=shortcuts.least_noise), **changes)
+        tuning = replace(replace(self.preset.tuning, least_noise=shortcuts.least_noise), **changes)
+        # A strength would undo part of a rate that the user has chosen.
+        strength = tuning.strength or (1.0 if tuning.learning_rate else None)
+        return replace(
+            tuning, steps=tuning.steps or steps_for(algorithm, examples, tuning.pairs_per_step), strength=strength
+        )
 
     def adapter(self, folder: Path) -> tuple[Lora, ...]:
         """Return an adapter as a LoRA for each expert. Refuse one that was trained on another generator."""

@@ -9,6 +9,7 @@ from anialign.config.settings import GenerateSettings, Settings
 from anialign.io.cache import remembered_digest
 from anialign.io.files import derived_seed
 from anialign.io.formats import read_manifest, write_manifest
+from anialign.models.algorithms import needs_candidates
 from anialign.models.evaluation.metrics.acting import acting_of
 from anialign.models.generators.base import Shortcuts
 from anialign.models.generators.spec import lora_digests
@@ -21,6 +22,7 @@ from anialign.models.work_queue import ALONE, WorkQueue
 
 LazyReward = Callable[[], CompositeReward]
 """Only previews and calibration need the reward, so it is loaded only for them."""
+SAMPLES_ITS_OWN = "the online algorithm samples its own clips"
 
 
 @dataclass(frozen=True)
@@ -55,19 +57,25 @@ class Candidates:
     choices: list[str] = field(default_factory=list)
     """The files that hold the previews' choices."""
     empty_because: str | None = None
+    unsampled: list[Group] = field(default_factory=list)
+    """Prompts that are only encoded, for the online algorithm. Their samples' clips do not exist."""
 
     @classmethod
     def read(cls, folder: Path) -> Self:
         manifest = read_manifest(folder, "candidates")
-        groups, held_out, reference = (
-            list(map(Group.from_json, manifest.get(name, []))) for name in ("groups", "held_out", "reference")
+        groups, held_out, reference, unsampled = (
+            list(map(Group.from_json, manifest.get(name, [])))
+            for name in ("groups", "held_out", "reference", "unsampled")
         )
-        return cls(groups, held_out, reference, manifest.get("choices", []), manifest["empty_because"])
+        return cls(groups, held_out, reference, manifest.get("choices", []), manifest["empty_because"], unsampled)
+
+    @property
+    def prompts(self) -> list[Group]:
+        return self.groups + self.unsampled
 
     def to_json(self) -> dict[str, Any]:
-        listed = {
-            name: [group.to_json() for group in getattr(self, name)] for name in ("held_out", "reference", "groups")
-        }
+        names = "held_out", "reference", "groups", *(["unsampled"] if self.unsampled else [])
+        listed = {name: [group.to_json() for group in getattr(self, name)] for name in names}
         return {**listed, "choices": self.choices, "empty_because": self.empty_because}
 
     def write(self, folder: Path) -> None:
@@ -76,7 +84,9 @@ class Candidates:
     @property
     def files(self) -> set[str]:
         samples = (sample for group in (*self.groups, *self.held_out, *self.reference) for sample in group.samples)
-        return {name for sample in samples for name in sample.files} | {*self.choices}
+        encoded = (group.samples[0] for group in self.unsampled)
+        conditions = {name for sample in encoded for name in (*sample.condition_files, sample.negative)}
+        return {name for sample in samples for name in sample.files} | conditions | {*self.choices}
 
 
 @dataclass(frozen=True)
@@ -136,6 +146,9 @@ def sample_candidates(
         _groups(store, validation, batched(store.fetch(watched, "validation clips", adapter), 1))
         for adapter in ((), start)
     )
+    if not needs_candidates(settings):
+        encoded = _groups(store, train, batched(store.names(requests_for(train, seed, 1)), 1))
+        return Candidates([], held_out, reference, empty_because=SAMPLES_ITS_OWN, unsampled=encoded)
     requests = requests_for(train, seed, settings.generate.candidates)
     finished, choices = _sample_groups(store, requests, settings.generate, shortcuts, reward)
     return Candidates(_groups(store, train, finished), held_out, reference, choices)
@@ -173,7 +186,7 @@ def _sample_groups(
     numbers = list(filter(is_drafted, range(len(groups))))
     requests = [request for number in numbers for request in requests[number * count : (number + 1) * count]]
     if shortcuts.preview:
-        sampled = Previews(drafts, reward()).fetch(requests, count, shortcuts.preview, start)
+        sampled = Previews(drafts, reward(), settings.renew_choices).fetch(requests, count, shortcuts.preview, start)
     else:
         sampled = batched(drafts.fetch(requests, "candidates", start), count)
     for number, group in zip(numbers, sampled, strict=True):

@@ -4,12 +4,14 @@ import tempfile
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import islice
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from anialign.config.settings import Lora
 from anialign.io.files import digest, read_json, write_json
+from anialign.io.progress import say
 from anialign.io.video import write_video
 from anialign.models.evaluation.metrics.acting import acting_of
 from anialign.models.parallel import batched
@@ -41,13 +43,14 @@ def chosen(group: Sequence[Scored]) -> tuple[Scored, ...]:
 
 
 def choice_name(group: Sequence[StoredSample], steps: int) -> str:
-    """Return the store's file for a choice. It stands whatever the reward becomes, so new ratings cost no sampling."""
+    """Return the store's file for a choice."""
     return f"choices/{digest([sample.clip for sample in group], steps)}.json"
 
 
 class Previews:
-    def __init__(self, store: SampleStore, reward: CompositeReward) -> None:
-        self.store, self.reward = store, reward
+    def __init__(self, store: SampleStore, reward: CompositeReward, renews: bool = False) -> None:
+        """Unless it `renews` them, choices stand whatever the reward becomes, so that new ratings cost no sampling."""
+        self.store, self.reward, self.renews = store, reward, renews
 
     def fetch(
         self, requests: Sequence[Request], count: int, steps: int, adapter: tuple[Lora, ...]
@@ -63,6 +66,15 @@ class Previews:
             for group in prompts
             if (kept := self._kept(group, steps)) is None or not all(map(store.finished, kept))
         ]
+        if outdated := sum(self._is_outdated(group, steps) for group in prompts):
+            passes = outdated * count * store.sampler.passes_in(steps)
+            say(
+                f"{outdated} groups are previewed again, since an earlier reward chose their clips."
+                if self.renews
+                else f"{outdated} groups keep the clips that an earlier reward chose from their previews, and this "
+                f"one only ranks those. To choose again, in {passes:,} passes and those that finish the new choices: "
+                "--set generate.renew_choices=true"
+            )
         if waiting:
             store.set_loras(adapter)
             store.map(lambda group: self._finish(group, prompts[group], steps), waiting, "candidates, groups")
@@ -97,9 +109,25 @@ class Previews:
 
     def _kept(self, group: Sequence[StoredSample], steps: int) -> list[StoredSample] | None:
         """Return the clips that go on, or None if the group has yet to be previewed."""
-        if self.store.has(choice := choice_name(group, steps)):
-            return [group[place] for place in read_json(self.store.folder / choice)]
+        if choice := self._choice(group, steps):
+            renewed = self.renews and self._is_outdated(group, steps)
+            return None if renewed else [group[place] for place in choice["kept"]]
         return list(group) if all(map(self.store.finished, group)) else None
+
+    def _is_outdated(self, group: Sequence[StoredSample], steps: int) -> bool:
+        choice = self._choice(group, steps)
+        return choice is not None and choice["reward"] != self._reward_name
+
+    @cached_property
+    def _reward_name(self) -> str:
+        return digest(self.reward.fingerprint)
+
+    def _choice(self, group: Sequence[StoredSample], steps: int) -> dict[str, Any] | None:
+        if not self.store.has(name := choice_name(group, steps)):
+            return None
+        stored = read_json(self.store.folder / name)
+        # The first release stored the places alone.
+        return {"kept": stored, "reward": None} if isinstance(stored, list) else stored
 
     def _score_latents(self, batch: Sequence[StoredSample], prompt: str, all_latents: "Tensor") -> list[Scored]:
         decoded, sound = self.store.generator.model.decode(all_latents), []
@@ -120,7 +148,7 @@ class Previews:
             preview = self.preview(group, prompt, [steps])
             names = [candidate.latents for candidate in chosen(preview.scored[steps])]
             places = [place for place, sample in enumerate(group) if sample.latents in names]
-            write_json(store.folder / choice_name(group, steps), places)
+            write_json(store.folder / choice_name(group, steps), {"kept": places, "reward": self._reward_name})
             kept, predictions = [group[place] for place in places], preview.predictions
         for batch in batched([sample for sample in kept if not store.finished(sample)], store.generator.model.batch):
             known = zip(*(predictions.get(sample, ()) for sample in batch), strict=True)

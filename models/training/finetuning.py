@@ -6,14 +6,14 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from anialign import plugins
-from anialign.config.settings import FinetuneSettings
+from anialign.config.settings import FinetuneSettings, Settings
 from anialign.errors import PluginError
 from anialign.io.files import atomic_write, digest, write_json
 from anialign.io.formats import read_manifest, write_manifest
 from anialign.io.progress import say
-from anialign.models.algorithms import ALGORITHMS, PLACE, name_of
+from anialign.models.algorithms import ALGORITHMS, ONLINE, PLACE, name_of
 from anialign.models.code_versions import code_version
-from anialign.models.generators.base import Tuning
+from anialign.models.generators.base import Shortcuts, Tuning
 from anialign.models.generators.spec import ADAPTER_FILES, LazyGenerator
 from anialign.models.rewards.composite import CompositeReward
 from anialign.models.sampling.candidates import Candidates
@@ -27,7 +27,10 @@ if TYPE_CHECKING:
 
 # The generator's own code counts too, through the candidates' names.
 TRAINING_SOURCES = [
-    *(Path(__file__).with_stem(name) for name in ("data", "loop", "rollouts", "trainer")),
+    *(
+        Path(__file__).with_stem(name)
+        for name in ("data", "loop", "probes", "rollouts", "selection", "steering", "trainer")
+    ),
     Path(__file__).parents[1] / "generators/lora/adapter.py",
 ]
 
@@ -55,9 +58,13 @@ class Finetuning:
     candidates: Candidates
     pairs: Sequence[MinedPair]
     reward: CompositeReward
-    tuning: Tuning
-    settings: FinetuneSettings
-    seed: int
+    shortcuts: Shortcuts
+    settings: Settings
+
+    @property
+    def tuning(self) -> Tuning:
+        examples = self.candidates.prompts if self.name == ONLINE else self.pairs
+        return self.generator.tuning(self.settings.finetune, self.shortcuts, self.name, len(examples))
 
     @property
     def name(self) -> str:
@@ -69,19 +76,25 @@ class Finetuning:
         Stored adapters are found by this name, so a new input may join it only where it is not at its default.
         """
         assert isinstance(self.algorithm, str)
-        clips = [self.candidates.groups, self.candidates.held_out, self.candidates.reference]
+        settings = self.settings
+        clips = [self.candidates.prompts, self.candidates.held_out, self.candidates.reference]
         names = [[sample.clip for group in groups for sample in group.samples] for groups in clips]
-        watch = self.settings.checkpoint_every, self.settings.max_drift
+        watch = settings.finetune.checkpoint_every, settings.finetune.max_drift
         # YAML has both 200 and 200.0.
         tuning = {
-            name: float(value) if isinstance(value, int) else value for name, value in asdict(self.tuning).items()
+            name: float(value) if isinstance(value, int) else value
+            for name, value in asdict(self.tuning).items()
+            if (name, value) != ("strength", 1)
         }
-        method = self.algorithm, training_fingerprint(self.algorithm) if code is None else code
-        return digest(list(map(asdict, self.pairs)), names, self.reward.fingerprint, tuning, watch, self.seed, method)
+        method: tuple[object, ...] = self.algorithm, training_fingerprint(self.algorithm) if code is None else code
+        if self.algorithm == ONLINE or self.algorithm not in ALGORITHMS:
+            method += (asdict(self.shortcuts), settings.generate.candidates, settings.mine.motion_floor)
+        pairs = [] if self.algorithm == ONLINE else list(map(asdict, self.pairs))
+        return digest(pairs, names, self.reward.fingerprint, tuning, watch, settings.seed, method)
 
     @property
     def used_settings(self) -> dict[str, Any]:
-        """The values under `finetune`, with those that were left to the preset filled in."""
+        """The values under `finetune`, with empty ones filled in, but for those that training finds."""
         return {name: value for name, value in asdict(self.tuning).items() if name in FinetuneSettings.model_fields}
 
     def training(
@@ -98,9 +111,11 @@ class Finetuning:
         algorithm = load_algorithm(self.algorithm) if isinstance(self.algorithm, str) else self.algorithm
         generator, folder, tuning = self.generator, self.folder, self.tuning
         pairs = [example_of(pair, folder) for pair in self.pairs]
-        data = Rollouts(
-            SampleStore(folder, generator), self.candidates, pairs, self.reward, work, self.seed, distributed
-        )
+        settings, seed, store = self.settings, self.settings.seed, SampleStore(folder, generator)
+        # A plug-in's rollouts are ordinary clips, as its author expects.
+        drafts = store.with_sampler(self.shortcuts.sampler(store.sampler)) if self.name == ONLINE else store
+        groups = settings.generate.candidates, settings.mine.motion_floor
+        data = Rollouts(store, self.candidates, pairs, self.reward, work, seed, distributed, drafts, *groups)
         samples = [sample for group in self.candidates.held_out for sample in group.samples]
         held_out = [StoredClip(folder / sample.condition, folder / sample.latents) for sample in samples]
 
@@ -117,34 +132,50 @@ class Finetuning:
                     )
             return examples
 
-        adapter = Adapter(generator.model, tuning, self.seed, generator.start)
-        trainer = Trainer(adapter, algorithm, tuning, self.seed, distributed, generator.blamed)
+        adapter = Adapter(generator.model, tuning, seed, generator.start)
+        trainer = Trainer(adapter, algorithm, tuning, seed, distributed, generator.blamed)
         validate = data.validate if tuning.validations and held_out else None
+        probe_clips = held_out or [pair.clips[0] for pair in pairs] or data.first_clips()
         return Training(
-            trainer, batch, held_out, work, self.settings, log, validate, must_improve=bool(generator.start)
+            trainer, batch, held_out, work, settings.finetune, log, validate, bool(generator.start), probe_clips
         )
 
     def save(self, training: "Training", outcome: "Outcome", out: Path, key: str | None = None) -> None:
         if outcome.stopped:
             say(f"Stopped: {outcome.stopped}.")
-        if outcome.kept < self.tuning.steps:
-            say(f"Kept the weights of step {outcome.kept}.")
+        if outcome.kept < self.tuning.steps or outcome.strength != 1:
+            say(f"Kept the weights of step {outcome.kept}, at strength {outcome.strength:g}.")
+        if untrained := self._untrained_expert(training, outcome):
+            say(f"The {untrained}.")
         start = self.generator.settings.start_adapter
         before = read_manifest(Path(start), "adapter") if start else {"round": 0, "drift": 1.0}
-        kept = outcome.history[outcome.kept - 1] if outcome.kept else {"drift": before["drift"]}
+        kept = outcome.figures if outcome.kept else {"drift": before["drift"]}
         manifest = {
             "objective": self.name,
             "base": self.generator.record,
             "tuning": self.used_settings,
-            "pairs": len(self.pairs),
+            "pairs": 0 if self.name == ONLINE else len(self.pairs),
             "empty_because": None,
             "round": before["round"] + 1,
             "steps": outcome.kept,
+            "strength": outcome.strength,
             "stopped": outcome.stopped,
+            "untrained_expert": untrained,
             **{name: kept.get(name) for name in ("drift", "validation_gain")},
             "key": key,
         }
         with atomic_write(out) as folder:
             write_manifest(folder, "adapter", manifest)
-            training.trainer.adapter.save([folder / name for name in ADAPTER_FILES])
+            training.trainer.adapter.save([folder / name for name in ADAPTER_FILES], outcome.strength)
             write_json(folder / "history.json", outcome.history)
+
+    def _untrained_expert(self, training: "Training", outcome: "Outcome") -> str | None:
+        """Return which of two experts no kept step has trained, and why."""
+        spans, least_noise = training.trainer.model.spans, self.tuning.least_noise
+        idle = set(range(len(spans))) - {step.get("expert", 0) for step in outcome.history[: outcome.kept]}
+        if not (idle and outcome.kept):
+            return None
+        cause = f"none of the {outcome.kept} steps fell to it; raise finetune.steps"
+        if least_noise >= spans[min(idle)][1]:
+            cause = f"finetune.least_noise is {least_noise:g}, above all its noise levels; set it to 0 to train both"
+        return f"{('high', 'low')[min(idle)]}-noise expert is not trained: {cause}"

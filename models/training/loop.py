@@ -14,12 +14,12 @@ from anialign.errors import RunError
 from anialign.io.progress import track
 from anialign.models.algorithms.base import Clip, Example
 from anialign.models.training.checkpoints import CHECKED, PAUSED, TrainingState, furthest_state, save_state
+from anialign.models.training.selection import Choice, at_strength, figures_of, merit, next_strength, strengths_in
+from anialign.models.training.steering import Steering
 from anialign.models.training.trainer import Metrics, Trainer
 
 # A kill gives no time to save, and 25 steps of a large model take two hours.
 SECONDS_BETWEEN_SAVES = 120
-# A share of the reference's motion on the validation prompts. A checkpoint below it loses to any above.
-KEPT_MOTION = 0.95
 
 
 @dataclass(frozen=True)
@@ -29,6 +29,13 @@ class Outcome:
     kept: int
     """The step whose weights the adapter now has."""
     stopped: str | None
+    strength: float = 1.0
+    """The strength that they are to be saved at."""
+
+    @property
+    def figures(self) -> dict[str, float]:
+        """The metrics of the kept step at that strength."""
+        return dict(figures_of(Choice(self.kept, self.strength), self.history))
 
 
 @dataclass
@@ -40,15 +47,19 @@ class Training:
     checkpoints: Path
     settings: FinetuneSettings
     log: Callable[[Metrics], None] = lambda _: None
-    validate: Callable[[int], Metrics] | None = None
-    """A function that returns `validation_gain`, its standard error `validation_error`, and `validation_motion`."""
+    validate: Callable[[str], Metrics] | None = None
+    """A function that samples the validation prompts into a folder of the given name, and returns their `Figures`."""
     must_improve: bool = False
     """Whether the weights of step 0 stay unless a checkpoint is clearly better."""
+    probe_clips: Sequence[Clip] = ()
+    """The clips that steering measures on, where there are no held-out ones."""
     history: list[Metrics] = field(default_factory=list)
     best: tuple[int, list[Tensor]] | None = None
+    """The best of the checkpoints that were validated at full strength, with its step."""
 
     def __post_init__(self) -> None:
-        self._lock = RLock()
+        self._lock, self._steering = RLock(), Steering(self.trainer, self.held_out or self.probe_clips)
+        self._base_error: float | None = None
         # Whether the weights, the optimiser and the history are those of one finished step.
         self._consistent = False
         self._checked_step, self._saved_step, self._saved_at = 0, 0, time.monotonic()
@@ -66,9 +77,10 @@ class Training:
             self._consistent = False
         if stopped:
             self._fall_back(stopped)
-        if self.best:
+        choice = self._choose()
+        if self.best and choice.step == self.best[0]:
             self._set_vectors(self.best[1])
-        return Outcome(self.history, self.best[0] if self.best else len(self.history), stopped)
+        return Outcome(self.history, choice.step, stopped, choice.strength)
 
     def pause(self) -> int:
         """Save the last finished step, and return the step that is saved. Any thread may call this at any time."""
@@ -96,32 +108,34 @@ class Training:
         for metrics in self.history[: done - unreviewed]:
             self.log(metrics)
         with trainer.adapter.off(start_too=True):
-            base_error = trainer.held_out_error(self.held_out) if self.held_out else None
-        if unreviewed and (fault := self._review(base_error)):
+            self._base_error = trainer.held_out_error(self.held_out) if self.held_out else None
+        if unreviewed and (fault := self._review()):
             return fault
         for step in track(range(done + 1, last + 1), "training steps", done):
-            metrics = {"step": step, **trainer.backward(self.batches(step), step)}
+            steered = self._steering.steer(self.history)
+            metrics = {"step": step, **steered, **trainer.backward(self.batches(step), step)}
             with self._lock:
                 self._consistent = False
                 trainer.update(step)
                 self.history.append(metrics)
                 self._consistent = True
-            if fault := self._review(base_error):
+            if fault := self._review():
                 return fault
             if time.monotonic() - self._saved_at > SECONDS_BETWEEN_SAVES:
                 self.pause()
         return None
 
-    def _review(self, base_error: float | None) -> str | None:
+    def _review(self) -> str | None:
         """Log the last step, after any drift, validation and checkpoint that is due. Return its fault, if any."""
         step, tuning, limit = len(self.history), self.trainer.tuning, self.settings.max_drift
+        self.history[-1] = self.history[-1] | self._steering.measured(self.history)
         metrics, fault = dict(self.history[-1]), None
         validations = {
             math.ceil(tuning.steps * (number + 1) / tuning.validations) for number in range(tuning.validations)
         }
         due = step % self.settings.checkpoint_every == 0 or step == tuning.steps or step in validations
-        if due and base_error:
-            metrics["drift"] = self.trainer.held_out_error(self.held_out) / base_error
+        if due:
+            metrics |= self._drift()
         if not all(map(math.isfinite, metrics.values())):
             fault = f"the loss stopped being a number at step {step}"
         elif metrics.get("drift", 1) > limit:
@@ -146,16 +160,37 @@ class Training:
             self.log({"step": checked.step, **figures})
 
     def _validated(self, step: int) -> Metrics:
-        def merit(figures: Metrics) -> tuple[bool, float]:
-            gain = figures.get("validation_gain", 0) - figures.get("validation_error", 0)
-            return figures.get("validation_motion", 1) >= KEPT_MOTION, gain
-
         if self.validate is None:
             return {}
-        figures = self.validate(step)
-        if self.best is None or merit(figures) > merit(self.history[self.best[0] - 1] if self.best[0] else {}):
+        figures = self.validate(str(step))
+        if self.best is None or merit(figures) > merit(figures_of(Choice(self.best[0]), self.history)):
             self.best = step, self._vectors()
         return figures
+
+    def _choose(self) -> Choice:
+        """Return the better of the best checkpoint, and the last one at its best strength."""
+        step, strength = len(self.history), self.trainer.tuning.strength
+        if strength is not None or self.validate is None or not step:
+            kept = self.best[0] if self.best else step
+            if kept and strength not in (None, 1):
+                self._set_vectors(self.best[1] if self.best else self._vectors())
+                with self.trainer.adapter.at(strength):
+                    self.history[kept - 1] |= at_strength(strength, self._drift())
+            return Choice(kept, strength if kept and strength else 1)
+        while strength := next_strength(strengths_in(self.history[-1])):
+            with self.trainer.adapter.at(strength):
+                figures = self._drift()
+                sound = figures.get("drift", 1) <= self.settings.max_drift
+                figures |= self.validate(f"{step}-{strength:g}") if sound else {"validation_motion": 0}
+            self.history[-1] |= at_strength(strength, figures)
+            self._save(CHECKED)
+            self.log({"step": step, **at_strength(strength, figures)})
+        choices = [Choice(step, strength) for strength in strengths_in(self.history[-1])]
+        earlier = [Choice(self.best[0])] if self.best else []
+        return max(earlier + choices, key=lambda choice: merit(figures_of(choice, self.history)))
+
+    def _drift(self) -> Metrics:
+        return {"drift": self.trainer.held_out_error(self.held_out) / self._base_error} if self._base_error else {}
 
     def _vectors(self) -> list[Tensor]:
         return [vector.detach().to("cpu", copy=True) for vector in self.trainer.adapter.vectors]

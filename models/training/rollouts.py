@@ -20,6 +20,7 @@ from anialign.models.training.distributed import Distributed
 
 Job = tuple[str, StoredSample]
 """A prompt, and the names of a clip of it."""
+FIRST_CLIPS = 4
 
 
 @dataclass
@@ -35,6 +36,10 @@ class Rollouts:
     """Where the new clips go."""
     seed: int
     distributed: Distributed
+    drafts: SampleStore
+    """The same folder, with the candidates' cheaper sampler."""
+    group_size: int
+    motion_floor: float
 
     def rollouts(self, step: int, prompts: int, clips: int) -> list[Example]:
         """Sample and score `clips` clips of each of `prompts` training prompts. A clip that is NaN is left out."""
@@ -47,29 +52,39 @@ class Rollouts:
                 group.prompt,
                 _renamed(group.samples[0], f"{folder}/{place}-{take}", derived_seed(self.seed, step, place, take)),
             )
-            for place, group in enumerate(in_epochs(self.candidates.groups, self.seed, step, prompts))
+            for place, group in enumerate(in_epochs(self.candidates.prompts, self.seed, step, prompts))
             for take in range(clips)
         ]
-        scored = zip((sample for _, sample in jobs), self._sample(jobs, "rollouts")[0].tolist(), strict=True)
+        scored = zip((sample for _, sample in jobs), *self._sample(self.drafts, jobs, "rollouts").tolist(), strict=True)
         examples = []
         for group in batched(list(scored), clips):
             ranked = [
-                (StoredClip(self.store.folder / sample.condition, self.work / sample.latents), reward)
-                for sample, reward in sorted(group, key=lambda pair: -pair[1])
+                (StoredClip(self.store.folder / sample.condition, self.work / sample.latents), reward, acting)
+                for sample, reward, acting in sorted(group, key=lambda clip: -clip[1])
                 if not self.store.failed(sample, self.work)
             ]
             if ranked:
                 examples.append(Example(*zip(*ranked, strict=True)))
         return examples
 
-    def validate(self, step: int) -> dict[str, float]:
+    def first_clips(self) -> list[StoredClip]:
+        """Sample a few clips into `work`, for a training that has no others to measure its distance on."""
+        samples = [
+            _renamed(group.samples[0], f"first/{place}", place)
+            for place, group in enumerate(self.candidates.prompts[:FIRST_CLIPS])
+        ]
+        # Every process makes them all, since FSDP needs equal calls.
+        self.drafts.sample(samples, "first clips", self.work)
+        return [StoredClip(self.store.folder / sample.condition, self.work / sample.latents) for sample in samples]
+
+    def validate(self, folder: str) -> dict[str, float]:
         """Sample the validation prompts on the reference's seeds, and return how the clips compare with its clips."""
         old_rewards, old_acting = self._reference_scores
         jobs = [
-            (prompt, _renamed(sample, f"{step}/prompt-{number}", sample.seed))
+            (prompt, _renamed(sample, f"{folder}/prompt-{number}", sample.seed))
             for number, (prompt, sample) in enumerate(self._reference)
         ]
-        rewards, acting = self._sample(jobs, "validation")
+        rewards, acting = self._sample(self.store, jobs, "validation")
         gains = rewards - old_rewards
         return {
             "validation_gain": float(gains.mean()),
@@ -85,11 +100,11 @@ class Rollouts:
     def _reference_scores(self) -> np.ndarray:
         return np.array(self.distributed.map(lambda jobs: self._score(jobs, None, "validation"), self._reference)).T
 
-    def _sample(self, jobs: Sequence[Job], label: str) -> np.ndarray:
+    def _sample(self, store: SampleStore, jobs: Sequence[Job], label: str) -> np.ndarray:
         """Return the new clips' rewards and their acting."""
 
         def sample_and_score(shard: list[Job]) -> list[tuple[float, float]]:
-            self.store.sample([sample for _, sample in shard], label, self.work)
+            store.sample([sample for _, sample in shard], label, self.work)
             return self._score(shard, self.work, label)
 
         return np.array(self.distributed.map(sample_and_score, jobs)).T

@@ -15,7 +15,7 @@ from anialign.io.files import read_json, write_json
 from anialign.io.formats import read_manifest
 from anialign.io.progress import say
 from anialign.models.algorithms import slot_of
-from anialign.models.evaluation.gate import LOST
+from anialign.models.evaluation.gate import LOST, UNDECIDED
 from anialign.models.generators.spec import GeneratorSpec, adapter_content
 from anialign.models.hub import SUFFIXES
 from anialign.reports.summary import verdict
@@ -80,6 +80,7 @@ def _register_generator(settings: Settings, adapter: Mapping[str, Any], reward_v
         model.tag(
             number,
             algorithm=adapter["objective"],
+            verdict=evaluation["verdict"],
             reward_version=str(reward_version),
             ratings=read_json(workspace.REWARD_REPORT)["ratings"],
             confirmed_by_people=_confirmation(results.get("human", {}).get("baseline")),
@@ -102,7 +103,9 @@ def _register_generator(settings: Settings, adapter: Mapping[str, Any], reward_v
             model.tag(number, lost_study=next((reason for reason in reasons if LOST in reason), ""))
         elif lost := model.version(number).tags.get("lost_study"):
             reasons.append(lost)
-        return _judge(model, number, reasons)
+        # Too little evidence for a champion is no evidence against it.
+        may_depose = evaluation["verdict"] != UNDECIDED or any(LOST in reason for reason in reasons)
+        return _judge(model, number, reasons, may_depose)
 
 
 def _log_evidence(adapter: Path, judged: str) -> None:

@@ -49,7 +49,7 @@ def retrain_the_reward():
     write_json(workspace.REWARD / "reward.json", manifest | {"weights": manifest["weights"] | {"motion": 50}})
 
 
-def test_previews_finish_two_of_each_group_as_they_would_have_been_and_never_again(passes):
+def test_previews_finish_two_of_each_group_as_they_would_have_been_and_again_only_if_asked(passes, capsys):
     clips = {sample["seed"]: workspace.SAMPLES / sample["clip"] for group in candidates() for sample in group}
     in_full = {seed: read_frames(clip) for seed, clip in clips.items()}
     for path in clips.values():
@@ -70,6 +70,13 @@ def test_previews_finish_two_of_each_group_as_they_would_have_been_and_never_aga
     retrain_the_reward()
     run([calibrate, generate], generate={"preview": 1})
     assert (candidates(), passes) == (groups, [])
+    assert "4 groups keep the clips that an earlier reward chose" in capsys.readouterr().err
+
+    for expected in ("4 groups are previewed again", ""):
+        passes.clear()
+        run([generate], generate={"preview": 1, "renew_choices": True})
+        said = capsys.readouterr().err
+        assert (expected in said, "earlier reward" in said, len(passes) >= 16 * 2) == (True, *[bool(expected)] * 2)
 
 
 @pytest.mark.slow
@@ -110,6 +117,6 @@ def test_a_preview_that_is_nan_is_not_chosen(passes):
     write_json(prompts, read_json(prompts)[:2])
     with torch.nn.modules.module.register_module_forward_hook(overflow):
         run([calibrate, generate], seed=3, generate={"preview": 2})
-    choices = list(map(read_json, workspace.CANDIDATES.glob("choices/*")))
+    choices = [read_json(path)["kept"] for path in workspace.CANDIDATES.glob("choices/*")]
     assert any(choices)
     assert not any(1 in choice for choice in choices)

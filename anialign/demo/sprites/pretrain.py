@@ -71,7 +71,9 @@ def untrained_pipeline(vae: AutoencoderKLWan) -> WanImageToVideoPipeline:
         rope_max_seq_len=32,
     )
     scheduler = UniPCMultistepScheduler(prediction_type="flow_prediction", use_flow_sigmas=True, flow_shift=SHIFT)
-    pipeline = WanImageToVideoPipeline(tokenizer, UMT5EncoderModel(text).eval(), vae, scheduler, transformer=transformer)
+    pipeline = WanImageToVideoPipeline(
+        tokenizer, UMT5EncoderModel(text).eval(), vae, scheduler, transformer=transformer
+    )
     return pipeline.to(vae.device)
 
 

@@ -22,7 +22,6 @@ from anialign.models.hub import model_folder
 
 # The first frames of a longer clip stand for it, so that memory stays bounded.
 MOST_FRAMES = 480
-THUMBNAIL_FRAMES, THUMBNAIL_SIDE = 8, 32
 
 
 def with_image(image: np.ndarray, frames: np.ndarray) -> float:
@@ -60,17 +59,6 @@ def is_moving(frames: list[np.ndarray], fps: float) -> bool:
     return sum(speed > 6 * min(frames[0].shape[:2]) / 256 for speed in fastest) >= max(round(len(kept) / 4), 1)
 
 
-def diversity(clips: list[Path], image: Path | None = None) -> float:
-    """Return the mean difference between thumbnails of clips that differ only in seed, over their mean level."""
-    thumbnails = []
-    for video, _ in (without_bars(clip, image) for clip in clips):
-        frames = video.frames(np.linspace(0, len(video) - 1, THUMBNAIL_FRAMES).round().astype(int))
-        small = np.stack([cv2.resize(frame, (THUMBNAIL_SIDE,) * 2, interpolation=cv2.INTER_AREA) for frame in frames])
-        # Each frame at one brightness, or flicker would pass for variety, and removing it for a loss.
-        thumbnails.append(small / np.maximum(small.mean(axis=(1, 2, 3), keepdims=True), 16))
-    return float(np.mean([np.abs(one - other).mean() for one, other in pairwise(thumbnails)]))
-
-
 class BuiltIn:
     def __init__(self, network: str, device: Device = None) -> None:
         self.network, self.device, self._loading = network, device, Lock()
@@ -81,7 +69,8 @@ class BuiltIn:
         embedded = (f"{part}_{kind}" for part in ("subject", "background") for kind in ("with_image", "over_time"))
         by_flow = dict.fromkeys(("interpolation", "dynamic_degree", "flow"), "Farnebäck flow")
         by_flow |= dict.fromkeys(("acting", "rigidity"), "DIS flow, as in the reward")
-        return dict.fromkeys(embedded, self.network) | by_flow | dict.fromkeys(("steadiness", "diversity"), "pixels")
+        by_pixels = dict.fromkeys(("steadiness", "diversity", "variety"), "pixels")
+        return dict.fromkeys(embedded, self.network) | by_flow | by_pixels
 
     def __call__(self, clip: Path, image: Path | None) -> dict[str, float]:
         key = digest(self._key, clip_digest(clip), image and clip_digest(image))

@@ -15,6 +15,8 @@ class Measure:
     title: str
     tolerance: float | None = None
     """How far it may fall before the gate objects. None: the gate does not look at it."""
+    independent: bool = False
+    """Whether its gain confirms the reward's. It shares no network or code with the reward, and a ripple earns none."""
 
 
 # Each with its lowest and highest value on the leaderboard, and its weight.
@@ -36,28 +38,32 @@ VIDEOSCORE_OUTPUTS = (
 )
 SCORE_TOLERANCE = 0.02
 _VBENCH_TOLERANCES = {"motion_smoothness": 0.005, "dynamic_degree": 0.05, "camera_motion": 0.05}
+_RAW_MOTION = ("dynamic_degree", "camera_motion")
 
 MEASURES = {
     "reward": Measure(REWARD, "reward"),
     **{name: Measure(REWARD, name.replace("_", " "), SCORE_TOLERANCE) for name in DIMENSIONS},
-    "subject_with_image": Measure(BUILT_IN, "subject, with the image", 0.01),
-    "background_with_image": Measure(BUILT_IN, "background, with the image", 0.01),
-    "subject_over_time": Measure(BUILT_IN, "subject, over time", 0.01),
-    "background_over_time": Measure(BUILT_IN, "background, over time", 0.01),
-    "interpolation": Measure(BUILT_IN, "smoothness by interpolation", 0.005),
-    "steadiness": Measure(BUILT_IN, "absence of flicker", 0.005),
+    "subject_with_image": Measure(BUILT_IN, "subject, with the image", 0.01, True),
+    "background_with_image": Measure(BUILT_IN, "background, with the image", 0.01, True),
+    "subject_over_time": Measure(BUILT_IN, "subject, over time", 0.01, True),
+    "background_over_time": Measure(BUILT_IN, "background, over time", 0.01, True),
+    "interpolation": Measure(BUILT_IN, "smoothness by interpolation", 0.005, True),
+    "steadiness": Measure(BUILT_IN, "absence of flicker", 0.005, True),
     "acting": Measure(BUILT_IN, "acting"),
     "rigidity": Measure(BUILT_IN, "rigid backgrounds", 0.05),
     "dynamic_degree": Measure(BUILT_IN, "dynamic degree", 0.05),
     "flow": Measure(BUILT_IN, "optical flow"),
     "diversity": Measure(BUILT_IN, "diversity across seeds"),
+    "variety": Measure(BUILT_IN, "variety among sound takes"),
     **{f"vbench_{name}": Measure(VBENCH, f"VBench {name} score") for name in ("total", "i2v", "quality")},
     **{
-        f"vbench_{name}": Measure(VBENCH, f"VBench {name.replace('_', ' ')}", _VBENCH_TOLERANCES.get(name, 0.01))
+        f"vbench_{name}": Measure(
+            VBENCH, f"VBench {name.replace('_', ' ')}", _VBENCH_TOLERANCES.get(name, 0.01), name not in _RAW_MOTION
+        )
         for name in VBENCH_I2V | VBENCH_QUALITY
     },
     **{
-        f"videoscore_{name}": Measure(VIDEOSCORE, f"VideoScore {name.replace('_', ' ')}", 0.06)
+        f"videoscore_{name}": Measure(VIDEOSCORE, f"VideoScore {name.replace('_', ' ')}", 0.06, name not in _RAW_MOTION)
         for name in VIDEOSCORE_OUTPUTS
     },
     "truth": Measure(TRUTH, "true quality"),
@@ -71,4 +77,4 @@ def measures_with(scores: Iterable[str]) -> dict[str, Measure]:
 
 
 def judge_measures(tolerances: Mapping[str, float]) -> dict[str, Measure]:
-    return {name: Measure(JUDGES, f"the judge {name}", tolerance) for name, tolerance in tolerances.items()}
+    return {name: Measure(JUDGES, f"the judge {name}", tolerance, True) for name, tolerance in tolerances.items()}

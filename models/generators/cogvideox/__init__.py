@@ -17,7 +17,7 @@ PRESETS = {
         str(CEL_TINY),
         Sampler(64, 64, 9, fps=8, steps=10, guidance=3.0, scheduler="dpm"),
         # Adapting the values too gave more drift and less gain on the validation prompts.
-        Tuning(beta=200, learning_rate=1.25e-3, steps=32, rank=32, validations=1, targets=("to_q", "to_k")),
+        Tuning(rank=32, targets=("to_q", "to_k")),
         Limits.fixed(64, 64, 9),
         parameters=2e6,
         width=128,
@@ -29,7 +29,7 @@ PRESETS = {
     "cogvideox-5b": Preset(
         "THUDM/CogVideoX-5b-I2V",
         Sampler(720, 480, 49, fps=8, steps=50, guidance=6.0, scheduler="dpm", dynamic_guidance=True),
-        Tuning(beta=5000),
+        Tuning(),
         # At any other length, diffusers silently replaces the learned position table.
         Limits.fixed(720, 480, 49),
         parameters=5.6e9,
@@ -39,7 +39,7 @@ PRESETS = {
     "cogvideox1.5-5b": Preset(
         "THUDM/CogVideoX1.5-5B-I2V",
         Sampler(1360, 768, 81, fps=16, steps=50, guidance=6.0, scheduler="dpm", dynamic_guidance=True),
-        Tuning(beta=5000),
+        Tuning(),
         Limits(short_side=range(768, 769), long_side=range(768, 1361, 16), frames=range(17, 162, 16)),
         parameters=5.6e9,
         width=3072,

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 _WAN_480P = Preset(
     "Wan-AI/Wan2.1-I2V-14B-480P-Diffusers",
     Sampler(832, 480, 81, fps=16, steps=50, guidance=5.0, scheduler="unipc", shift=3.0),
-    Tuning(beta=2000, rank=32),
+    Tuning(rank=32),
     Limits.up_to(16, 16 * 1024, 4, 4093),
     parameters=16.4e9,
     width=5120,
@@ -38,7 +38,7 @@ PRESETS = {
     "wan2.2-5b": Preset(
         "Wan-AI/Wan2.2-TI2V-5B-Diffusers",
         Sampler(1280, 704, 121, fps=24, steps=50, guidance=5.0, scheduler="unipc", shift=5.0),
-        Tuning(beta=2000, rank=32),
+        Tuning(rank=32),
         Limits.up_to(32, 32 * 1024, 4, 4093),
         parameters=5e9,
         width=3072,

@@ -1,5 +1,9 @@
+from collections import Counter
+
+import cv2
 import numpy as np
 import pytest
+from scipy.stats import norm
 
 from anialign.config.settings import EvaluateSettings, RewardSettings
 from anialign.demo.animation import Faults, animate
@@ -8,7 +12,7 @@ from anialign.demo.scene import FPS, Scene
 from anialign.io.files import file_digest
 from anialign.io.images import write_png
 from anialign.io.video import write_video
-from anialign.models.evaluation.gate import objections
+from anialign.models.evaluation.gate import checks_of, verdict
 from anialign.models.evaluation.measuring import Case, measure
 from anialign.models.evaluation.metrics.catalogue import MEASURES
 from anialign.models.evaluation.results import compared
@@ -17,15 +21,34 @@ from anialign.models.rewards.base import Take
 from anialign.models.rewards.composite import CompositeReward
 
 
+def judged(variant, baseline, failed_judges=(), **more):
+    results = compared(variant, baseline, MEASURES) | {"drift": 1.2, **more}
+    return verdict(checks_of(results, EvaluateSettings(), failed_judges), len(baseline["reward"]))
+
+
 def reasons(variant, baseline, **more):
-    return objections(compared(variant, baseline, MEASURES) | {"drift": 1.2, **more}, 0.95, 2)
+    return judged(variant, baseline, **more)["reasons"]
 
 
-def simulated(rng, reward_gain=0.0, prompts=64):
-    """Two models that differ by noise alone, several times each tolerance, and by the gain."""
+def simulated(rng, gain=0.0, prompts=64, moving=0.57):
+    """Two models that differ by noise, several times each tolerance, and by the gain.
+
+    A clip's motion is log-normal, and alike on both for the same seed. 57% of the baseline's clips count as moving.
+    """
     baseline = {name: rng.gamma(16, 1 / 32, (prompts, 1)) for name in MEASURES}
     variant = {name: values + rng.normal(0, 0.08, values.shape) for name, values in baseline.items()}
-    return variant | {"reward": variant["reward"] + reward_gain}, baseline
+    liveliness = rng.normal(size=(prompts, 1))
+    for values, share in ((baseline, 0.57), (variant, moving)):
+        level = 0.98 * liveliness + 0.2 * rng.normal(size=(prompts, 1)) + norm.ppf(share)
+        values |= {"acting": np.exp(0.7 * level), "dynamic_degree": (level > 0) * 1.0}
+    variant["reward"] += gain
+    variant["subject_with_image"] += gain
+    return variant, baseline
+
+
+def verdicts(seed, runs=200, **options):
+    rng = np.random.default_rng(seed)
+    return Counter(judged(*simulated(rng, **options))["verdict"] for _ in range(runs))
 
 
 def test_with_no_true_difference_about_one_comparison_in_twenty_claims_one():
@@ -34,41 +57,89 @@ def test_with_no_true_difference_about_one_comparison_in_twenty_claims_one():
     claims = [gain["low"] > 0 or gain["high"] < 0 for run in runs for gain in run["gains"].values()]
     assert 0.04 < np.mean(claims) < 0.06
     assert np.mean([bool(run["harms"]) for run in runs]) <= 0.05
-    assert np.mean([not objections(run | {"drift": 1}, 0.95, 2) for run in runs]) <= 0.05
+    assert np.mean([bool(run["confirmed_by"]) for run in runs]) <= 0.09
+    assert verdicts(0, 100)["promoted"] <= 1
 
 
-def test_a_real_gain_with_no_harm_passes_nine_times_in_ten():
-    rng = np.random.default_rng(1)
-    assert np.mean([not reasons(*simulated(rng, 0.05)) for _ in range(200)]) >= 0.9
+def test_a_harmless_real_gain_is_promoted_four_times_in_five():
+    assert verdicts(1, gain=0.05)["promoted"] >= 160
 
 
-def test_the_papers_fall_in_moving_clips_is_refused_though_its_reward_rose():
-    rng = np.random.default_rng(2)
-    variant, baseline = simulated(rng, 0.05, prompts=500)
-    baseline["dynamic_degree"], variant["dynamic_degree"] = ((np.arange(500)[:, None] < n) * 1.0 for n in (287, 217))
-    assert reasons(variant, baseline) == ["dynamic degree fell by 0.140, past its tolerance of 0.05"]
+@pytest.mark.parametrize("prompts", [20, 64, 100])
+def test_the_papers_fall_in_moving_clips_is_seldom_promoted_though_its_reward_rose(prompts):
+    assert verdicts(2, 100, gain=0.05, moving=0.43, prompts=prompts)["promoted"] <= 10
+
+
+def test_that_fall_is_seldom_promoted_even_where_acting_does_not_show_it():
+    rng, promoted = np.random.default_rng(3), 0
+    for _ in range(200):
+        variant, baseline = simulated(rng, 0.05, moving=0.43)
+        promoted += judged(variant | {"acting": baseline["acting"]}, baseline)["verdict"] == "promoted"
+    assert promoted <= 20
+
+
+def test_with_enough_prompts_that_fall_is_rejected():
+    outcome = judged(*simulated(np.random.default_rng(2), 0.05, prompts=500, moving=0.43))
+    assert (outcome["verdict"], outcome["to_decide"]) == ("rejected", [])
+    assert "dynamic degree fell by 0.1" in " ".join(outcome["reasons"])
+
+
+def test_a_gain_that_only_the_reward_sees_waits_for_people():
+    variant, baseline = simulated(np.random.default_rng(3), 0.1)
+    models = baseline | {"reward": variant["reward"]}, baseline
+    study = {"score": {"low": 0.55, "high": 0.8}, "simulated": False}
+    outcome = judged(*models)
+    assert (outcome["verdict"], "blind study" in outcome["to_decide"][0]) == ("undecided", True)
+    assert judged(*models, human={"baseline": study})["verdict"] == "promoted"
+    assert judged(*models, human={"baseline": study | {"simulated": True}})["verdict"] == "undecided"
+
+
+def test_the_prompts_that_an_undecided_verdict_asks_for_mostly_decide_it():
+    rng, decided = np.random.default_rng(4), []
+    while len(decided) < 40:
+        gain = next(check for check in judged(*simulated(rng, 0.02, prompts=30))["checks"] if check["name"] == "gain")
+        if gain["outcome"] == "open":
+            again = judged(*simulated(rng, 0.02, prompts=gain["prompts"]))["checks"]
+            decided.append(next(check for check in again if check["name"] == "gain")["outcome"] == "passed")
+    assert np.mean(decided) > 0.6
 
 
 @pytest.mark.parametrize(
-    ("more", "reason"),
+    ("more", "expected", "reason"),
     [
-        ({"drift": 123}, "drift is 123.00"),
-        ({"drift": None}, "drift is unknown"),
-        ({"against_champion": {"mean": -0.02, "low": -0.05, "high": 0.01}}, "below the present champion"),
+        ({"drift": 123}, "rejected", "drift is 123.00"),
+        ({"drift": None}, "undecided", "drift is unknown"),
+        ({"failed_judges": ["VideoScore"]}, "undecided", "VideoScore is set, but did not run"),
+        ({"against_champion": {"mean": -0.02, "low": -0.05, "high": 0.01}}, "rejected", "below the present champion"),
         (
-            {"human": {"baseline": {"score": {"high": 0.45}, "win": 0.2, "loss": 0.6, "simulated": False}}},
+            {"human": {"baseline": {"score": {"low": 0.2, "high": 0.45}, "win": 0.2, "loss": 0.6, "simulated": False}}},
+            "rejected",
             "lost the blind study",
         ),
     ],
 )
-def test_a_gain_in_reward_is_not_enough(more, reason):
-    [objection] = reasons(*simulated(np.random.default_rng(3), 0.1), **more)
-    assert reason in objection
+def test_a_gain_in_reward_is_not_enough(more, expected, reason):
+    outcome = judged(*simulated(np.random.default_rng(3), 0.1), **more)
+    assert (outcome["verdict"], [reason in given for given in outcome["reasons"]]) == (expected, [True])
+
+
+def rippled(frames):
+    rows, columns = np.indices(frames.shape[1:3], np.float32)
+    waves = [
+        (np.sin(rows / 5 + time) - np.sin(rows / 5), np.sin(columns / 6 + time) - np.sin(columns / 6))
+        for time in range(9)
+    ]
+    return np.stack(
+        [
+            cv2.remap(frame, columns + x, rows + y, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REFLECT)
+            for frame, (x, y) in zip(frames, waves, strict=True)
+        ]
+    )
 
 
 @pytest.fixture(scope="module")
 def measured(tmp_path_factory):
-    """Drawn stand-ins for five generators, on 20 prompts. The baseline flickers and its colours drift."""
+    """Drawn stand-ins for generators, on 20 prompts. The baseline flickers and its colours drift."""
     folder, cases = tmp_path_factory.mktemp("generators"), []
     for number in range(20):
         scene, image, rng = Scene.numbered(number), folder / f"{number}.png", np.random.default_rng(number)
@@ -80,6 +151,7 @@ def measured(tmp_path_factory):
             "freezes": (clean[[0] * 9], other_seed),
             "flickers": ((clean * rng.uniform(0.75, 1, (9, 1, 1, 1))).astype(np.uint8), other_seed),
             "better": (clean, other_seed),
+            "ripples": (rippled(clean), other_seed),
             "one clip": (clean, clean),
             "untrained": (flawed, other_seed),
         }
@@ -88,7 +160,9 @@ def measured(tmp_path_factory):
                 write_video(folder / f"{number}-{name}-{seed}.mp4", frames, FPS)
         takes = {name: [Take(folder / f"{number}-{name}-0.mp4", scene.prompt, image)] for name in made}
         cases.append(Case(scene.prompt, image, takes, {name: folder / f"{number}-{name}-1.mp4" for name in made}))
-    return cases, measure(cases, CompositeReward.untrained(RewardSettings()), EvaluateSettings()).values
+    return cases, measure(
+        cases, CompositeReward.untrained(RewardSettings(backbones="small")), EvaluateSettings()
+    ).values
 
 
 @pytest.mark.parametrize(
@@ -96,6 +170,7 @@ def measured(tmp_path_factory):
     [
         ("freezes", "of the baseline's motion"),
         ("flickers", "absence of flicker fell"),
+        ("ripples", "rigid backgrounds fell"),
         ("one clip", "diversity across seeds fell to 0%"),
         ("untrained", "no clear gain in reward"),
     ],
@@ -103,9 +178,8 @@ def measured(tmp_path_factory):
 def test_the_gate_names_what_is_wrong_with_a_models_clips(measured, model, reason):
     values = measured[1]
     assert reasons(values["better"], values["baseline"]) == []
-    given = reasons(values[model], values["baseline"])
-    assert reason in " ".join(given)
-    assert len(given) == 1 or model in ("freezes", "flickers")
+    outcome = judged(values[model], values["baseline"])
+    assert (outcome["verdict"], reason in " ".join(outcome["reasons"])) == ("rejected", True)
 
 
 def test_votes_count_for_the_clips_that_were_shown_whichever_side_they_were_on(measured):

@@ -66,7 +66,10 @@ def test_the_users_own_values_come_before_calibrated_ones_and_the_papers_setting
     assert generator.shortcuts(GenerateSettings(preview=0), calibrated) == Shortcuts(20, 0.5, 0, 0.8)
     paper = Settings().changed(read_changes("paper"))
     shortcuts = generator.shortcuts(paper.generate, calibrated)
-    assert (shortcuts.group_passes(generator.sampler, 4), generator.tuning(paper.finetune, shortcuts).least_noise) == (
+    assert (
+        shortcuts.group_passes(generator.sampler, 4),
+        generator.tuning(paper.finetune, shortcuts, "gapo", 9).least_noise,
+    ) == (
         400,
         0,
     )

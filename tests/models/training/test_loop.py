@@ -7,7 +7,7 @@ import torch
 
 from anialign.config.settings import EvaluateSettings, FinetuneSettings, GeneratorSettings, Lora
 from anialign.models.algorithms.base import Example, in_epochs, load_algorithm
-from anialign.models.evaluation.gate import objections
+from anialign.models.evaluation.gate import checks_of
 from anialign.models.generators.lora.adapter import Adapter
 from anialign.models.generators.spec import LazyGenerator
 from anialign.models.sampling.store import Condition, Request, SampleStore
@@ -32,7 +32,10 @@ def pairs(clips):
 
 def trainer(algorithm="gapo", start=(), **changes):
     generator = LazyGenerator(GeneratorSettings())
-    tuning = replace(generator.preset.tuning, pairs_per_step=2, **changes)
+    tuning = replace(
+        generator.preset.tuning,
+        **{"beta": 200, "learning_rate": 1.25e-3, "steps": 32, "pairs_per_step": 2, "strength": 1} | changes,
+    )
     return Trainer(Adapter(generator.model, tuning, 0, start), load_algorithm(algorithm), tuning, 0, Distributed())
 
 
@@ -124,9 +127,9 @@ def test_an_old_pause_does_not_rewind_training(pairs, tmp_path):
 def test_a_step_that_is_interrupted_in_its_validation_is_kept_and_validated_later(pairs, clips, tmp_path):
     def validated(name, fails_at=None):
         def validate(step):
-            if step == fails_at:
+            if int(step) == fails_at:
                 raise KeyboardInterrupt
-            return {"validation_gain": 1 / step}
+            return {"validation_gain": 1 / int(step)}
 
         return Training(
             trainer(steps=4, validations=2), in_twos(pairs), clips[4:], tmp_path / name, every(9), validate=validate
@@ -170,7 +173,8 @@ def test_the_checkpoint_is_chosen_on_validation(pairs, tmp_path, gains, motions,
     chosen = trainer(steps=3, validations=3)
     seen = {0: weights(chosen)}
 
-    def validate(step):
+    def validate(folder):
+        step = int(folder)
         seen[step] = weights(chosen)
         return {"validation_gain": gains[step - 1], "validation_error": 0.01, "validation_motion": motions[step - 1]}
 
@@ -186,9 +190,9 @@ def test_a_model_trained_until_it_breaks_is_refused_for_its_drift(pairs, clips, 
     outcome = Training(
         trainer(beta=1, steps=30, learning_rate=5e-3), in_twos(pairs), clips[4:], tmp_path / "c", unwatched
     ).run()
-    otherwise_fine = {"reward_gain": {"low": 0.1}, "motion_ratio": {"mean": 1}, "harms": {}}
-    [reason] = objections(otherwise_fine | {"drift": outcome.history[-1]["drift"]}, 0.95, EvaluateSettings().max_drift)
-    assert "past evaluate.max_drift" in reason
+    results = {"reward_gain": {"low": None}, "prompts": 1, "harms": {}, "drift": outcome.history[-1]["drift"]}
+    [failed] = [check for check in checks_of(results, EvaluateSettings()) if check.outcome == "failed"]
+    assert "past evaluate.max_drift" in failed.finding
 
 
 def test_a_later_round_starts_from_the_adapter_before_and_takes_it_as_reference(pairs, tmp_path):

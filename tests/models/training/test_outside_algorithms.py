@@ -1,7 +1,5 @@
 """Algorithms from outside the package, trained on cel-tiny through the library."""
 
-from dataclasses import replace
-
 import pytest
 import torch
 
@@ -49,8 +47,7 @@ def training_with(drawn, brightness, tmp_path):
         generator = LazyGenerator(GeneratorSettings(steps=2))
         candidates = sample_candidates(SampleStore(folder, generator), conditions, [], SETTINGS, Shortcuts(), None)
         pairs, _ = mine_pairs(score_groups(candidates.groups, folder, brightness.model), SETTINGS.mine)
-        tuning = replace(generator.tuning(SETTINGS.finetune, Shortcuts()), **changes)
-        inputs = folder, candidates, pairs, brightness.model, tuning, SETTINGS.finetune, 0
+        inputs = folder, candidates, pairs, brightness.model, Shortcuts(), SETTINGS.changed({"finetune": changes})
         return Finetuning(generator, algorithm, *inputs).training(tmp_path / work, Distributed(), log)
 
     return training

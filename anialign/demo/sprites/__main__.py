@@ -1,0 +1,52 @@
+"""`python -m anialign.demo.sprites`: trains the small Wan, or makes a workspace that aligns it."""
+
+import contextlib
+from pathlib import Path
+
+import typer
+
+app = typer.Typer(no_args_is_help=True, add_completion=False)
+
+
+@app.command()
+def pretrain(
+    art: Path,
+    out: Path,
+    checkpoints: Path = Path(".work/pretrain-sprites"),
+    vae_steps: int = 2000,
+    steps: int = 4000,
+    clips: int = 14000,
+) -> None:
+    """Train the generator on the sprites in ART, into OUT. An interrupted run continues from its checkpoints."""
+    from anialign.demo.sprites import pretrain as training
+    from anialign.demo.sprites.shots import CHARACTERS
+    from anialign.models.devices import resolve_device
+
+    checkpoints.mkdir(parents=True, exist_ok=True)
+    shots, pixels = training.clean_clips(art, clips, CHARACTERS)
+    pixels = pixels.to(resolve_device())
+    pipeline = training.untrained_pipeline(
+        training.train_autoencoder(pixels, vae_steps, checkpoints / "autoencoder.pt")
+    )
+    latents = training.encode_clips(pipeline.vae, pixels)
+    training.train_denoiser(pipeline, shots, *latents, steps, checkpoints / "denoiser.pt")
+    training.save(pipeline, out)
+
+
+@app.command()
+def workspace(art: Path, model: Path, folder: Path) -> None:
+    """Make FOLDER a workspace with the world's prompts and simulated ratings. `anialign run` there aligns MODEL."""
+    from anialign.config.settings import Settings
+    from anialign.demo.sprites.dataset import settings_for, write_sprite_data
+    from anialign.flows.preparation import create_workspace
+    from anialign.io.files import refuse_full
+
+    refuse_full(folder)
+    settings = Settings().changed(settings_for(model))
+    write_sprite_data(folder / "data", art, model)
+    with contextlib.chdir(folder):
+        create_workspace(settings)
+
+
+if __name__ == "__main__":
+    app()
