@@ -139,8 +139,16 @@ def load():
     return lambda path: json.loads(Path(path).read_bytes())
 
 
+@pytest.fixture
+def browser(chromium):
+    yield chromium
+    # A page that stays open goes on playing its clips, and slows every later test.
+    for context in chromium.contexts:
+        context.close()
+
+
 @pytest.fixture(scope="session")
-def browser():
+def chromium():
     from playwright.sync_api import sync_playwright
 
     program = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")

@@ -1,5 +1,6 @@
 """Trains the small Wan. Its inputs come from the stock pipeline and none from anialign, whose conventions it tests."""
 
+import math
 import multiprocessing
 from collections.abc import Sequence
 from functools import partial
@@ -9,6 +10,7 @@ import numpy as np
 import torch
 from diffusers import AutoencoderKLWan, UniPCMultistepScheduler, WanImageToVideoPipeline, WanTransformer3DModel
 from torch import Tensor
+from torch.nn.attention import SDPBackend, sdpa_kernel
 from transformers import UMT5Config, UMT5EncoderModel
 
 from anialign.demo.pretrain.loop import fit
@@ -16,10 +18,10 @@ from anialign.demo.pretrain.text import WIDTH, text_models
 from anialign.demo.scene import FRAMES, SIZE
 from anialign.demo.sprites.shots import ANSWERS, Shot, render
 
-CHANNELS, SHIFT = 16, 3.0
+CHANNELS, SHIFT = 32, 3.0
 CROP = 32
-BATCH = 96
-PROMPT_DROPOUT = 0.1
+BATCH = 32
+PROMPT_DROPOUT, TEXT_TOKENS = 0.1, 6
 # Far from the numbers of the dataset's shots.
 FIRST_SHOT = 1_000_000
 
@@ -34,25 +36,37 @@ def clean_clips(art: Path, count: int, characters: int) -> tuple[list[Shot], Ten
 
 def train_autoencoder(clips: Tensor, steps: int, checkpoint: Path) -> AutoencoderKLWan:
     torch.manual_seed(0)
-    vae = AutoencoderKLWan(20, z_dim=CHANNELS, dim_mult=[1, 2, 4], num_res_blocks=1, temperal_downsample=[True, True])
-    for weight in vae.to(clips.device).parameters():
+    # Wan2.2's design, whose patches and shortcuts let it learn in minutes.
+    vae = AutoencoderKLWan(
+        32,
+        z_dim=CHANNELS,
+        dim_mult=[1, 2, 2],
+        num_res_blocks=1,
+        temperal_downsample=[True, True],
+        is_residual=True,
+        in_channels=12,
+        out_channels=12,
+        patch_size=2,
+    )
+    for name, weight in vae.to(clips.device).named_parameters():
+        # Each residual block starts as the identity.
+        weight.data *= not (".conv2." in name and "resnets" in name)
         weight.data = weight.data.contiguous(memory_format=torch.channels_last_3d) if weight.ndim == 5 else weight.data
 
     def loss_at(step: int) -> Tensor:
         # Crops cost a quarter. The attention over a frame still needs some whole ones.
-        side = SIZE if step % 6 == 0 else CROP
-        top, left = (int(torch.randint(most + 1, ())) for most in ((SIZE - side) // 2, SIZE - side))
-        chosen = clips[torch.randint(len(clips), (BATCH * CROP**2 // side**2 // 2,))]
-        pixels = _signed(chosen[..., SIZE - side - top :, left:][..., :side, :side])
+        side, count = (SIZE, BATCH // 16) if step % 6 == 0 else (CROP, BATCH // 6)
+        top, left = (0, 0) if side == SIZE else (8 * int(torch.randint(2, 5, ())), 8 * int(torch.randint(1, 4, ())))
+        pixels = _signed(clips[torch.randint(len(clips), (count,))][..., top : top + side, left : left + side])
         latents = vae.encode(pixels).latent_dist.mean.float()
         # The decoder must forgive the small errors of a small transformer.
-        error = vae.decode(latents + 0.1 * latents.std() * torch.randn_like(latents)).sample.float() - pixels
+        error = vae.decode(latents + 0.05 * latents.std() * torch.randn_like(latents)).sample.float() - pixels
         return error.abs().mean() + 4 * error.square().mean() + 1e-4 * latents.square().mean()
 
     fit(vae, loss_at, steps, 3e-3, checkpoint)
     with torch.no_grad():
-        std, mean = torch.std_mean(vae.encode(_signed(clips[:BATCH])).latent_dist.mean, dim=(0, 2, 3, 4))
-    vae.register_to_config(latents_mean=mean.tolist(), latents_std=std.tolist(), scale_factor_spatial=4)
+        std, mean = torch.std_mean(vae.encode(_signed(clips[:128])).latent_dist.mean, dim=(0, 2, 3, 4))
+    vae.register_to_config(latents_mean=mean.tolist(), latents_std=std.tolist())
     return vae.eval()
 
 
@@ -60,7 +74,7 @@ def untrained_pipeline(vae: AutoencoderKLWan) -> WanImageToVideoPipeline:
     tokenizer, _ = text_models(ANSWERS)
     text = UMT5Config(vocab_size=len(tokenizer), d_model=WIDTH, d_kv=16, d_ff=64, num_layers=1, num_heads=2)
     transformer = WanTransformer3DModel(
-        num_attention_heads=4,
+        num_attention_heads=6,
         attention_head_dim=32,
         num_layers=6,
         in_channels=2 * CHANNELS + 4,
@@ -102,6 +116,8 @@ def train_denoiser(
         texts = pipeline._get_t5_prompt_embeds(prompts, device=device)
         blank = torch.zeros(1, 3, SIZE, SIZE, device=device)
         mask = pipeline.prepare_latents(blank, 1, CHANNELS, SIZE, SIZE, FRAMES, torch.float32, device)[1][:, :4]
+    _attend_to_padding_once(pipeline.transformer, texts.shape[1])
+    texts = texts[:, :TEXT_TOKENS]
     asked = torch.tensor([prompts.index(shot.prompt) for shot in shots], device=device)
 
     def loss_at(_step: int) -> Tensor:
@@ -114,7 +130,17 @@ def train_denoiser(
         prediction = pipeline.transformer(torch.cat(parts, dim=1), 1000 * share, text).sample
         return (prediction.float() - (noise - clean)).square().mean()
 
-    fit(pipeline.transformer, loss_at, steps, 3e-3, path)
+    # For so few tokens, the plain attention has much the quicker backward pass.
+    with sdpa_kernel(SDPBackend.MATH):
+        fit(pipeline.transformer, loss_at, steps, 3e-3, path)
+
+
+def _attend_to_padding_once(transformer: WanTransformer3DModel, length: int) -> None:
+    """Let the last of `TEXT_TOKENS` stand for all the padding up to `length`, which is exact as it is all alike."""
+    bias = torch.zeros(1, TEXT_TOKENS, device=transformer.device)
+    bias[0, -1] = math.log(length - TEXT_TOKENS + 1)
+    for block in transformer.blocks:
+        block.attn2.register_forward_pre_hook(lambda _, inputs: (*inputs[:2], bias, *inputs[3:]))
 
 
 def save(pipeline: WanImageToVideoPipeline, out: Path) -> None:

@@ -12,12 +12,14 @@ from anialign.demo.drawing import backdrop, over
 from anialign.demo.scene import FRAMES, GROUND, SIZE, Scene
 from anialign.demo.sprites.art import Animations, read_characters
 
-CHARACTERS = 48
-SCALE = 2 / 3
-PAUSE = 3
-"""The frames for which a late answer keeps the first drawing."""
-STRIDE = 2
-"""The pixels that a runner covers in a frame."""
+CHARACTERS = 16
+SOFTNESS = 0.7
+"""The blur on the cels, in pixels. No autoencoder of this size could keep single pixels."""
+HOLD = 2
+"""The frames for which each drawing is shown. Anime, too, is mostly drawn on twos."""
+DRAWINGS = (FRAMES - 1) // HOLD
+STRIDE = 4
+"""The pixels that a runner covers from one drawing to the next."""
 
 
 @dataclass(frozen=True)
@@ -63,19 +65,17 @@ def scenery(shot: Shot) -> np.ndarray:
 def render(shot: Shot, answer: Answer, art: Path) -> np.ndarray:
     animations = _cast(art)[shot.character]
     standing, cels = animations["breathing"][0], animations[answer.animation]
-    held = 1 + PAUSE * answer.waits
-    figures = [standing] * held
-    for count in range(FRAMES - held):
-        if answer.animation == "run":
-            figure = _moved(cels[count % len(cels)], STRIDE * (count + 1))
-        elif answer.animation == "hit":
-            figure = cels[count] if count < len(cels) else standing
-        else:
-            # An attack ends as it began, and a death in an empty cel, so the last part of each is left out.
-            figure = cels[int(0.75 * len(cels) * (count + 1) / (FRAMES - held))]
-        figures.append(figure[:, ::-1] if answer.turns else figure)
+    if answer.animation == "run":
+        drawings = [_moved(cels[len(cels) * count // DRAWINGS], STRIDE * (count + 1)) for count in range(DRAWINGS)]
+    elif answer.animation == "hit":
+        drawings = [cels[0], cels[len(cels) // 2], cels[-1], standing]
+    else:
+        # An attack ends as it began, and a death in an empty cel, so the last part of each is left out.
+        drawings = [cels[int(share * len(cels))] for share in np.linspace(0.25, 0.7, DRAWINGS)]
+    drawings = [standing] * (DRAWINGS // 2 * answer.waits) + [one[:, ::-1] if answer.turns else one for one in drawings]
     behind = scenery(shot)
-    return np.stack([over(figure[:, ::-1] if shot.mirrored else figure, behind) for figure in figures])
+    frames = [over(one[:, ::-1] if shot.mirrored else one, behind) for one in (standing, *drawings[:DRAWINGS])]
+    return np.repeat(frames, [1] + [HOLD] * DRAWINGS, axis=0)
 
 
 @cache
@@ -88,13 +88,13 @@ def _cast(art: Path) -> list[Animations]:
 
 
 def _framed(animations: Animations) -> Animations:
-    """Scale the cels, premultiply them, and stand the character on the ground in the middle of the frame."""
+    """Premultiply the cels, and stand the character on the ground in the middle of the frame."""
     left, top, width, height = cv2.boundingRect((animations["breathing"][0][..., 3] > 127).astype(np.uint8))
-    placing = np.array([[1, 0, SIZE / SCALE // 2 - left - width // 2], [0, 1, GROUND // SCALE - top - height]], float)
+    placing = np.array([[1, 0, SIZE // 2 - left - width // 2], [0, 1, GROUND - top - height]], float)
 
     def framed(cel: np.ndarray) -> np.ndarray:
-        placed = cv2.warpAffine(cv2.cvtColor(cel, cv2.COLOR_RGBA2mRGBA), placing, (round(SIZE / SCALE),) * 2)
-        return cv2.resize(placed, (SIZE, SIZE), interpolation=cv2.INTER_AREA)
+        placed = cv2.warpAffine(cv2.cvtColor(cel, cv2.COLOR_RGBA2mRGBA), placing, (SIZE, SIZE))
+        return cv2.GaussianBlur(placed, (0, 0), SOFTNESS)
 
     return {name: list(map(framed, cels)) for name, cels in animations.items()}
 

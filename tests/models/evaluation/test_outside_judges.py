@@ -51,7 +51,9 @@ def evaluated(drawn):
             Case(text, image, {name: [Take(clip, text, image)] for name in ("old", "new")})
             for text in (prompt, "The Camera pans left over <image> {braces}")
         ]
-        measured = measure(cases, CompositeReward.untrained(RewardSettings()), EvaluateSettings(**settings))
+        measured = measure(
+            cases, CompositeReward.untrained(RewardSettings(backbones="small")), EvaluateSettings(**settings)
+        )
         return measured, results(measured, "old", ["new"])
 
     return evaluate
