@@ -13,7 +13,12 @@ from anialign.config.params import read_settings, write_settings
 from anialign.io.video import read_frames
 from anialign.workspace import PACKAGE
 
-AFTER_BETA = ["finetune@gapo", "finetune@dpo", "finetune@sft", "finetune@plugin", "champion", "evaluate", "register"]
+AFTER_BETA = [
+    *(f"finetune@{slot}" for slot in ("gapo", "dpo", "sft", "online", "plugin")),
+    "champion",
+    "evaluate",
+    "register",
+]
 
 
 def ran(done):

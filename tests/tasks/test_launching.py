@@ -94,7 +94,7 @@ def test_sigterm_checkpoints_and_an_unreachable_mlflow_loses_no_metric(copied, s
 
 @pytest.mark.slow
 def test_the_full_run_samples_none_of_the_pilots_candidates_again(copied, shell, load):
-    said = shell("anialign", "run", "--pilot", 2, "--set", "seed=5", cwd=copied).stdout
+    said = shell("anialign", "run", "--pilot", 2, "--set", "seed=5", "--set", "finetune.beta=200", cwd=copied).stdout
     report = load(copied / "reports/pilot.json")
     assert ("of 2 prompts gave a usable pair" in said, "projected to take" in said) == (True, True)
     assert len({run["beta"] for run in report["sweep"]}) == 3

@@ -78,7 +78,7 @@ def test_an_online_algorithm_learns_from_fresh_ranked_clips_and_resumes_to_the_s
     assert list(later.batches) == [3]
     assert torch.equal(weights(resumed), weights(whole))
 
-    training_with(idle := Online(), "idle", learning_rate=0, steps=2).run()
+    training_with(idle := Online(), "idle", learning_rate=1e-30, steps=2).run()
     first, second = ([algorithm.batches[step][0][0] for algorithm in (online, idle)] for step in (1, 2))
     assert (first[0] == first[1], second[0] == second[1]) == (True, False), "rollouts come from the adapter as it is"
 
