@@ -41,6 +41,9 @@ generator:
   model: cel-tiny
   low_noise_model:
   pipeline:
+  vae:
+  text_encoder:
+  prompt_suffix:
   width:
   height:
   frames:

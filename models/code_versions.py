@@ -6,12 +6,15 @@ from pathlib import Path
 from anialign.io.fingerprints import source_digest
 
 SAME_RESULTS: dict[str, str] = {
-    "dfdd5f5a8e8c45285169b23a": "",  # generators/model.py
-    "2be67283c276ba38a6ce9ef3": "",  # generators/parts.py
-    "0640f25131bb8c28ca28f3ec": "",  # generators/lora/loading.py
+    "1dbf09520d0e141cae8dbd32": "",  # generators/model.py
+    "b8ebf5b7c6c5a950a6df0dce": "",  # generators/parts.py
+    "7bfff3a0b422251e4b0ebb36": "",  # generators/stored_weights.py
+    "892bc316151c81856e0fe070": "",  # generators/lora/layouts.py
+    "c66755dff5675be6dfe9b6f7": "",  # generators/lora/weights.py
+    "04be7b648007f6f815f0143f": "",  # generators/lora/loading.py
     "18349b95b1a4ffa2616abb9f": "",  # generators/lora/adapter.py
-    "43c0a0d7cbe0c101e479236e": "",  # generators/cogvideox/model.py
-    "fb6588dd276437ac3a42f7a1": "",  # generators/wan/model.py
+    "a32a526a37c250cda677355b": "",  # generators/cogvideox/model.py
+    "7f5d4fd348f0bc8cb45e6932": "",  # generators/wan/model.py
     "e5b25f1b5535221dc9897017": "",  # training/data.py
     "f21099a3dbfc18c6da290c63": "",  # training/loop.py
     "c2e4bd6b56c2cee008151250": "",  # training/rollouts.py

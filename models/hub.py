@@ -13,15 +13,18 @@ CHAT_SUFFIXES = (*SUFFIXES, ".jinja")
 
 
 @cache
-def model_folder(reference: str, without: tuple[str, ...] = (), also: tuple[str, ...] = ()) -> Path:
-    """Return the model's folder, downloading it if need be. `without` and `also` are file patterns to skip and add."""
+def model_folder(reference: str, without: tuple[str, ...] = (), also: tuple[str, ...] = (), within: str = "") -> Path:
+    """Return the model's folder, downloading it if need be. `without` and `also` are file patterns to skip and add.
+
+    `within` names a folder, where the repository holds other models too.
+    """
     if Path(reference).is_dir():
-        return Path(reference).resolve()
+        return Path(reference, within).resolve()
     from huggingface_hub import snapshot_download
 
     try:
-        wanted = [*(f"*{suffix}" for suffix in SUFFIXES), *also]
-        return Path(snapshot_download(reference, allow_patterns=wanted, ignore_patterns=list(without)))
+        wanted = [*(Path(within, f"*{suffix}").as_posix() for suffix in SUFFIXES), *also]
+        return Path(snapshot_download(reference, allow_patterns=wanted, ignore_patterns=list(without)), within)
     except (OSError, ValueError) as error:
         cause = str(error).splitlines()[0]
         raise UserError(f"{reference}: not a folder, and it cannot be downloaded from the hub ({cause}).") from error

@@ -19,11 +19,12 @@ class Form(StrEnum):
     DIFFUSERS = "diffusers"
     COMFYUI = "comfyui"
     MERGED = "merged"
+    MERGED_BF16 = "merged-bf16"
 
 
 def export(
     folder: Annotated[Path, Argument(metavar="DIR")],
-    form: Annotated[Form, Option("--format", help="`merged` writes a whole pipeline.")] = Form.DIFFUSERS,
+    form: Annotated[Form, Option("--format", help="The `merged` ones write a whole pipeline.")] = Form.DIFFUSERS,
     adapter: Annotated[str, Option(metavar="DIR|URI", help="Such as artifacts/adapters/gapo.")] = CHAMPION,
 ) -> None:
     """Write the champion adapter for diffusers or ComfyUI, or merged into its base."""
@@ -36,13 +37,15 @@ def export(
 
     from anialign.io.formats import read_manifest
     from anialign.models.generators.lora.export import export as write
+    from anialign.models.generators.lora.export import kept_by_rounding
     from anialign.models.generators.spec import LazyGenerator
-    from anialign.reports.card import model_card
+    from anialign.reports.card import model_card, rounding_advice
 
     generator = LazyGenerator.behind(trained)
     with atomic_write(folder.resolve()) as partial:
-        files = write(generator, trained, form, partial)
-        write_text(partial / "README.md", model_card(generator, read_manifest(trained, "adapter"), form, files))
+        files, kept = write(generator, trained, form, partial), kept_by_rounding(generator, trained, form)
+        write_text(partial / "README.md", model_card(generator, read_manifest(trained, "adapter"), form, files, kept))
+    say(rounding_advice(form, kept))
     print(folder)
 
 

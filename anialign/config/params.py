@@ -19,6 +19,8 @@ PATHS = {
     "model",
     "low_noise_model",
     "pipeline",
+    "vae",
+    "text_encoder",
     "start_adapter",
     "network",
     "media",

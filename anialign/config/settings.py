@@ -154,13 +154,19 @@ class Sampling(Section):
 
 class GeneratorSettings(Sampling):
     model: str = Field("cel-tiny", min_length=1)
-    """A preset, the hub id or folder of a diffusers pipeline, or a Wan transformer in one safetensors file."""
+    """A preset, the hub id or folder of a diffusers pipeline, or a Wan transformer's file or vendor's folder."""
     family: str | None = None
     """`cogvideox`, `wan`, or a plug-in as `package.module:name`. Empty: told from the model."""
     low_noise_model: str | None = None
-    """The second expert's file, where `model` is the high-noise file of Wan2.2 A14B."""
+    """The second expert's file or folder, where `model` is the high-noise one of Wan2.2 A14B."""
     pipeline: str | None = None
     """Where `model` is a file: the preset, hub id or folder with its VAE and encoders. Empty: told from the file."""
+    vae: str | None = None
+    """A safetensors file in place of the pipeline's VAE, such as ComfyUI's."""
+    text_encoder: str | None = None
+    """A safetensors file in place of the pipeline's text encoder, such as ComfyUI's."""
+    prompt_suffix: str | None = None
+    """Sentences added to each prompt that lacks them. Only the generator reads them."""
     width: int | None = Field(None, ge=1)
     """In pixels. With `height`, it also sets the area of the other aspect buckets."""
     height: int | None = Field(None, ge=1)

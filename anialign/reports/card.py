@@ -5,13 +5,28 @@ from pathlib import Path
 from typing import Any
 
 from anialign.io.files import file_digest
+from anialign.models.generators.base import EXPERTS, Sampler
 from anialign.models.generators.spec import GeneratorSpec
 
+ENOUGH_KEPT = 0.95
+APART = {
+    "diffusers": "Do not call `fuse_lora`, or export with `--format merged-bf16`.",
+    "comfyui": "ComfyUI merges a LoRA as it loads it, so run the model in fp16, or use a loader that does not merge.",
+    "merged": "Load it in fp32, or export with `--format merged-bf16`.",
+}
 
-def model_card(generator: GeneratorSpec, adapter: Mapping[str, Any], form: str, files: Sequence[str]) -> str:
-    sampler, pipeline = generator.sampler, generator.preset.pipeline
+
+def model_card(
+    generator: GeneratorSpec, adapter: Mapping[str, Any], form: str, files: Sequence[str], kept: Mapping[str, float]
+) -> str:
+    """Return the card. `kept` has the share of the adapter that rounding to each type leaves, where it was measured."""
+    sampler, pipeline, is_merged = generator.sampler, generator.preset.pipeline, form.startswith("merged")
     # Only names: a card travels, and this machine's paths should not.
     base = Path(pipeline).name if Path(pipeline).is_dir() else pipeline
+    replaced = {part: _name(place) for part, place in generator.local.items()}
+    if generator.preset.transformers:
+        repository, folders = generator.preset.transformers
+        replaced = {part: f"{repository}/{folder}" for part, folder in zip(EXPERTS, folders, strict=False)} | replaced
     data = f"{adapter['pairs']} pairs" if adapter["pairs"] else "its own samples"
     folded = f" A strength of {adapter['strength']:g} is folded in." if adapter.get("strength", 1) != 1 else ""
     idle = f" The {adapter['untrained_expert']}." if adapter.get("untrained_expert") else ""
@@ -20,17 +35,16 @@ def model_card(generator: GeneratorSpec, adapter: Mapping[str, Any], form: str, 
         "",
         f"Trained with anialign for {adapter['steps']} steps on {data}, in round {adapter['round']}.{folded}{idle}",
         "",
-        f"- Base: `{base}`" + "".join(f", with the transformer `{file.name}`" for file in generator.files),
-        f"- Tuned at {sampler.width}×{sampler.height}, {sampler.frames} frames, for sampling with "
-        f"{sampler.steps} {sampler.scheduler} steps at guidance {sampler.guidance:g}",
+        f"- Base: `{base}`" + "".join(f", with the {part} `{name}`" for part, name in replaced.items()),
+        *_sampler_lines(sampler),
         *(
-            f"- {'Merged in' if form == 'merged' else 'Needs the'} LoRA `{Path(lora.file).name}` at strength "
+            f"- {'Merged in' if is_merged else 'Needs the'} LoRA `{Path(lora.file).name}` at strength "
             f"{lora.strength:g} (expert: {lora.expert}; SHA-256 {file_digest(Path(lora.file))}…)"
             for lora in sampler.loras
         ),
         "",
     ]
-    if form == "merged":
+    if is_merged:
         lines += ["This folder is a whole pipeline. Load it as you would the base."]
     elif form == "comfyui":
         node = generator.family.comfyui_node
@@ -46,4 +60,32 @@ def model_card(generator: GeneratorSpec, adapter: Mapping[str, Any], form: str, 
         ]
         if sampler.loras:
             lines += ["", "Load the other LoRAs too, and name them all in `pipeline.set_adapters`."]
-    return "\n".join(lines) + "\n"
+    return "\n".join([*lines, "", rounding_advice(form, kept)]) + "\n"
+
+
+def rounding_advice(form: str, kept: Mapping[str, float]) -> str:
+    """Return what 16-bit weights leave of the adapter, and how to load it if that is too little."""
+    if form == "merged-bf16":
+        return "The weights were rounded to bf16 stochastically, which keeps the adapter's change to them on average."
+    if not kept:
+        return f"Merging into bf16 weights can round much of an adapter away; how much was not measured. {APART[form]}"
+    shares = ", and ".join(f"{name} keeps {share:.0%}" for name, share in kept.items())
+    finding = f"Of the adapter's change to the weights, merging into {shares}."
+    return finding if kept["bf16"] >= ENOUGH_KEPT else f"{finding} {APART[form]}"
+
+
+def _sampler_lines(sampler: Sampler) -> list[str]:
+    guidance = f"{'dynamic ' * sampler.dynamic_guidance}guidance {sampler.guidance:g}"
+    shift = f", shift {sampler.shift:g}" if sampler.shift else ""
+    negative = f"`{sampler.negative_prompt}`" if sampler.negative_prompt else "empty"
+    return [
+        f"- Tuned at {sampler.width}×{sampler.height}, {sampler.frames} frames at {sampler.fps} fps",
+        f"- Sampler: {sampler.steps} {sampler.scheduler} steps, {guidance}{shift}",
+        f"- Negative prompt: {negative if sampler.guidance > 1 else 'none, as there is no guidance'}",
+        *([f"- Prompts end with: `{sampler.prompt_suffix}`"] if sampler.prompt_suffix else []),
+    ]
+
+
+def _name(place: Path) -> str:
+    """Return a file's name, with its folder's where all the vendor's files have that name."""
+    return f"{place.parent.name}/{place.name}" if place.stem == "diffusion_pytorch_model" else place.name

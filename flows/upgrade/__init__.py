@@ -16,6 +16,7 @@ from anialign.flows.layout import allow_links_to_cache
 from anialign.flows.upgrade.adapters import adopt_adapters, adopt_checkpoints
 from anialign.flows.upgrade.graph import FORMAT, graph_format, upgrade_graph
 from anialign.flows.upgrade.registered import upgrade_registered_models
+from anialign.flows.upgrade.sampling import changed_sampling
 from anialign.io.progress import say
 from anialign.models.algorithms import SLOTS
 from anialign.tasks.code import code_hashes
@@ -71,6 +72,8 @@ def upgrade_workspace(tell: Callable[[str], None] = say, shared_registry: bool =
         tell(f"An interrupted training keeps its finetune.{', '.join(resuming)}, which are now in {workspace.PARAMS}.")
     elif _was_trained("gapo") and None in (settings.finetune.beta, settings.finetune.learning_rate):
         tell(STEERED)
+    for warning in changed_sampling(settings):
+        tell(warning)
     # It could only be true, and now asks for a second training beside that of another algorithm.
     write_settings(workspace.PARAMS, settings.changed({"objectives": {"gapo": False}, "finetune": resuming}))
     allow_links_to_cache()

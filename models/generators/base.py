@@ -1,8 +1,9 @@
 """What a generator family is to the rest of anialign, and the presets that it offers. Nothing here imports torch."""
 
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
@@ -14,6 +15,9 @@ if TYPE_CHECKING:
 
 Takes = Literal["required", "optional", "never"]
 Config = dict[str, Any]
+EXPERTS = ("transformer", "transformer_2")
+SIDES = ("high", "low")
+"""The noise that each of two experts serves."""
 
 
 @dataclass(frozen=True)
@@ -37,6 +41,13 @@ class Sampler:
     fit: str = "bucket"
     guided_share: float = 1.0
     """The share of the steps, counted from the first, that use guidance. The rest cost one pass, not two."""
+    prompt_suffix: str = ""
+
+    def full_prompt(self, prompt: str) -> str:
+        """Return the prompt with each sentence of the suffix that it lacks. One with a colon counts up to there."""
+        sentences = re.split(r"(?<=\.)\s+", self.prompt_suffix) if self.prompt_suffix else []
+        lacking = [words for words in sentences if words.partition(":")[0].rstrip(".").lower() not in prompt.lower()]
+        return " ".join([prompt, *lacking])
 
     @property
     def guided_steps(self) -> int:
@@ -109,6 +120,10 @@ class Preset:
     last_frame: Takes = "never"
     shortcuts: Shortcuts | None = None
     """Shortcuts that were measured on these very weights with this sampler, and so need no calibration."""
+    transformers: tuple[str, tuple[str, ...]] | None = None
+    """A hub id and each expert's folder in it, where the transformers are not those of `pipeline`."""
+    first_release: Mapping[str, Any] = field(default_factory=dict, compare=False)
+    """The sampler's values in the first release, where they were others. Adapters of that time keep them."""
 
     @property
     def small(self) -> bool:
@@ -139,8 +154,22 @@ class Family(ABC):
         return None
 
     def preset_of_file(self, file: Path) -> str | None:
-        """Return the name of the preset for a transformer in one safetensors file. None for another family's."""
+        """Return the name of the preset for a transformer in a file or in shards. None for another family's."""
         return None
+
+    def preset_by_name(self, preset: Preset, model: Path) -> Preset:
+        """Return the preset of a fine-tune that only its name tells from its base, or else `preset`."""
+        return preset
+
+    def other_names(self, part: str, config: Config, name: str) -> tuple[str, ...]:
+        """Return what other tools call a weight of one part of the pipeline, given diffusers' name."""
+        # T5 ties the two, and a file holds either.
+        tied = ("shared.weight", "encoder.embed_tokens.weight")
+        return tied if name in tied else ()
+
+    def spare_lora_layers(self, config: Config) -> tuple[str, ...]:
+        """Return words in the names of the layers that a LoRA may have although this transformer does not."""
+        return ()
 
     def check_sampler(self, sampler: Sampler) -> None:  # noqa: B027
         """Raise `UserError` for a sampler that this family cannot run."""

@@ -12,8 +12,8 @@ import torch
 from torch import Tensor
 
 from anialign.config.settings import Compute
-from anialign.models.generators.base import Preset, Sampler
-from anialign.models.generators.parts import EXPERTS, Parts
+from anialign.models.generators.base import EXPERTS, Preset, Sampler
+from anialign.models.generators.parts import Parts
 from anialign.models.generators.placement import place
 
 Conditioning = dict[str, Tensor]
@@ -32,7 +32,6 @@ def stacked(conditions: Sequence[Conditioning]) -> Conditioning:
 class GeneratorModel(ABC):
     """A generator's networks, each loaded on first use. A *position* runs from 0 (clean) to 1 (pure noise)."""
 
-    lora_loader: ClassVar[Any]
     blocks_name: ClassVar[str]
     vae_in_fp32: ClassVar[bool] = False
 
@@ -110,16 +109,12 @@ class GeneratorModel(ABC):
         """Encode a condition, whose frames already have a size that the model takes."""
         # Users' pipelines encode an image whole, and the model must be tuned on what they will give it.
         self.vae.use_tiling = False
-        condition = {"text": self.encode_text(prompt), **self.encode_frames(first, last)}
+        condition = {"text": self.encode_text(self.sampler.full_prompt(prompt)), **self.encode_frames(first, last)}
         return {name: tensor.cpu().contiguous() for name, tensor in condition.items()}
 
     def as_clip(self, image: np.ndarray) -> Tensor:
         """Return the image as the VAE takes it: a clip of one frame, from -1 to 1."""
         return (torch.from_numpy(image).permute(2, 0, 1)[None, :, None] / 255 * 2 - 1).to(self.device, self.vae.dtype)
-
-    def usable_lora_tensors(self, tensors: dict[str, Tensor]) -> dict[str, Tensor]:
-        """Return a LoRA's tensors without those that this model is known to do without."""
-        return tensors
 
     def sample(
         self, condition: Conditioning, negative: Tensor, seeds: Sequence[int], sampler: Sampler, known: Predictions = ()
@@ -139,7 +134,8 @@ class GeneratorModel(ABC):
         """
         streams = [torch.Generator().manual_seed(seed) for seed in seeds]
         latents, condition = self.begin(self._on_device(condition), streams)
-        unwanted = condition | {"text": negative.to(condition["text"]).expand_as(condition["text"])}
+        # Contiguous, or a linear layer rounds its product before it adds its bias, which shows in bf16.
+        unwanted = condition | {"text": negative.to(condition["text"]).expand_as(condition["text"]).contiguous()}
         timesteps, advance = self.schedule(sampler, streams)
         for number, timestep in enumerate(timesteps):
             noisy, per_clip = latents, timestep.expand(len(seeds))

@@ -1,24 +1,30 @@
 """Loads the parts of a diffusers pipeline one by one, so that each is in memory only while it is needed."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import diffusers
 import torch
 import transformers
+from accelerate import init_empty_weights
 
 from anialign.errors import UserError
+from anialign.io.progress import say
+from anialign.models.generators.base import EXPERTS, Family
 from anialign.models.generators.checkpoint_files import read_config
+from anialign.models.generators.stored_weights import StoredWeights, cast_copy
 from anialign.models.hub import load_weights
-
-EXPERTS = ("transformer", "transformer_2")
 
 
 class Parts:
-    def __init__(self, folder: Path, files: Sequence[Path] = ()) -> None:
-        """Read the pipeline's index. `files` take the place of the folder's transformers."""
-        self.folder, self.files = folder, dict(zip(EXPERTS, files, strict=False))
+    def __init__(self, folder: Path, family: Family, replaced: Mapping[str, Path], shared: bool = False) -> None:
+        """Read the pipeline's index. `replaced` has the weights that take the place of the folder's, by part.
+
+        With `shared`, transformers that need a cast are read from a cast copy, which all processes share.
+        """
+        self.folder, self.family, self.replaced, self.shared = folder, family, replaced, shared
         self.index = read_config(folder, "model_index.json")
 
     def config(self, part: str) -> dict[str, Any]:
@@ -28,26 +34,30 @@ class Parts:
         return self.architecture(part).from_pretrained(self.folder / part)
 
     def network(self, part: str, dtype: torch.dtype) -> Any:
-        architecture = self.architecture(part)
-        if not issubclass(architecture, diffusers.ModelMixin):
-            return load_weights(architecture, str(self.folder / part), dtype=dtype).requires_grad_(False)
-        place = self.files.get(part, self.folder / part)
-        try:
-            if part in self.files:
-                model = architecture.from_single_file(str(place), config=str(self.folder), subfolder=part, dtype=dtype)
-            else:
-                model = architecture.from_pretrained(place, dtype=dtype, use_safetensors=True)
-        except (OSError, ValueError, NotImplementedError) as error:
-            cause = str(error).splitlines()[0]
-            raise UserError(f"{place}: it does not fit the {part} of {self.folder} ({cause}).") from error
-        if missing := [name for name, weight in model.named_parameters() if weight.is_meta]:
-            raise UserError(f"{place}: it lacks weights such as {missing[0]}.")
+        is_shared = self.shared and part in EXPERTS
+        weights = self.weights(part) if is_shared or part in self.replaced else None
+        if weights and (unused := weights.unused):
+            say(f"{weights.files[0]}: {len(unused)} tensors are no part of the {part}, such as {unused[0]}.")
+        if weights and is_shared and weights.need_casting(dtype):
+            model = self._from_folder(part, cast_copy(weights, dtype, self.config(part)), dtype)
+        elif weights and part in self.replaced:
+            model = self._from_tensors(part, weights.state_dict(dtype), dtype)
+        else:
+            model = self._from_folder(part, self.folder / part, dtype)
         return model.requires_grad_(False)
 
-    def skeleton(self) -> Any:
-        """Return the transformer's layers, without weights."""
+    def weights(self, part: str) -> StoredWeights:
+        """Return the part's weights without reading them, and refuse any that do not fit it."""
+        other_names = partial(self.family.other_names, part, self.config(part))
+        return StoredWeights(self.replaced.get(part, self.folder / part), self.skeleton(part), other_names)
+
+    def skeleton(self, part: str = "transformer") -> Any:
+        """Return the part's layers, without weights."""
+        architecture = self.architecture(part)
         with torch.device("meta"):
-            return self.architecture("transformer").from_config(self.config("transformer"))
+            if issubclass(architecture, diffusers.ModelMixin):
+                return architecture.from_config(self.config(part))
+            return architecture(architecture.config_class.from_dict(self.config(part)))
 
     def architecture(self, part: str) -> Any:
         library, name = self.index[part]
@@ -56,3 +66,26 @@ class Parts:
         if architecture is None:
             raise UserError(f"{self.folder}: its {part} is {library}.{name}, and a model's own code is never run.")
         return architecture
+
+    def _from_folder(self, part: str, place: Path, dtype: torch.dtype) -> Any:
+        architecture = self.architecture(part)
+        if not issubclass(architecture, diffusers.ModelMixin):
+            return load_weights(architecture, str(place), dtype=dtype)
+        try:
+            model = architecture.from_pretrained(place, dtype=dtype, use_safetensors=True)
+        except (OSError, ValueError, NotImplementedError) as error:
+            cause = str(error).splitlines()[0]
+            raise UserError(f"{place}: it does not fit the {part} of {self.folder} ({cause}).") from error
+        if missing := [name for name, weight in model.named_parameters() if weight.is_meta]:
+            raise UserError(f"{place}: it lacks weights such as {missing[0]}.")
+        return model
+
+    def _from_tensors(self, part: str, tensors: dict[str, torch.Tensor], dtype: torch.dtype) -> Any:
+        architecture = self.architecture(part)
+        if not issubclass(architecture, diffusers.ModelMixin):
+            config = architecture.config_class.from_dict(self.config(part))
+            return architecture.from_pretrained(None, config=config, state_dict=tensors, dtype=dtype)
+        with init_empty_weights():
+            model = architecture.from_config(self.config(part))
+        model.load_state_dict(tensors, assign=True)
+        return model.eval()

@@ -25,15 +25,17 @@ def load_family(name: str) -> Family:
 
 
 def recognise(settings: GeneratorSettings, files: Sequence[Path]) -> tuple[str, Preset]:
-    """Return the family's name and the preset. `files` are the transformers that come as single files."""
+    """Return the family's name and the preset. `files` are the transformers that the user brings by themselves."""
     families = {name: load_family(name) for name in ([settings.family] if settings.family else FAMILIES)}
     model = (settings.pipeline or _preset_of_file(families, files[0])) if files else settings.model
     for name, family in families.items():
         for key, preset in family.presets.items():
             if model in (key, preset.pipeline):
-                return name, preset
+                is_guessed = files and settings.pipeline != key
+                return name, family.preset_by_name(preset, files[0]) if is_guessed else preset
     if Path(model).is_dir() or (model.count("/") == 1 and not model.startswith(("/", "."))):
         name, preset = _preset_of_folder(families, model_folder(model, ("*.safetensors",)))
+        preset = families[name].preset_by_name(preset, files[0] if files else Path(model))
         return name, replace(preset, pipeline=model)
     presets = ", ".join(key for family in families.values() for key in family.presets)
     raise UserError(f"generator: {model!r} is not a folder, a hub id or a preset ({presets}).")

@@ -2,7 +2,7 @@
 
 import gc
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import replace
+from dataclasses import asdict, replace
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
@@ -18,20 +18,30 @@ from anialign.models.algorithms import steps_for
 from anialign.models.code_versions import code_version
 from anialign.models.devices import Device, resolve_device
 from anialign.models.generators import FAMILIES
-from anialign.models.generators.base import Sampler, Shortcuts, Tuning
-from anialign.models.generators.checkpoint_files import tensor_shapes
+from anialign.models.generators.base import EXPERTS, Sampler, Shortcuts, Tuning
+from anialign.models.generators.checkpoint_files import weight_files
+from anialign.models.generators.local_weights import local_weights
+from anialign.models.generators.lora.layouts import LoraLayout
 from anialign.models.generators.recognition import PLACE, load_family, recognise
 from anialign.models.hub import SUFFIXES, model_folder
 from anialign.workspace import is_workspace
 
 if TYPE_CHECKING:
     from anialign.models.generators.model import GeneratorModel
+    from anialign.models.generators.parts import Parts
 
 # The modules that every family's clips depend on.
-SAMPLING_SOURCES = [Path(__file__).parent / name for name in ("model.py", "parts.py", "lora/loading.py")]
+SAMPLING_SOURCES = [
+    Path(__file__).parent / name
+    for name in ("model.py", "parts.py", "stored_weights.py", "lora/layouts.py", "lora/loading.py", "lora/weights.py")
+]
 ADAPTER_FILES = ("pytorch_lora_weights.safetensors", "low_noise_lora_weights.safetensors")
 """One for each expert. The first has the name that diffusers looks for."""
-WEIGHT_SUFFIXES = (".bin", ".ckpt", ".gguf", ".pt", ".pth", ".safetensors")
+NO_WEIGHTS = ("*.safetensors",)
+# An adapter records these only where they are set, so that the first release can open the others.
+LATER_SETTINGS = ("family", "vae", "text_encoder", "prompt_suffix")
+PRESET_SETTINGS = (Sampler.__dataclass_fields__.keys() & GeneratorSettings.model_fields.keys()) - {"loras", "fit"}
+"""The settings that a preset fills in where they are empty."""
 
 
 class GeneratorSpec:
@@ -39,31 +49,47 @@ class GeneratorSpec:
 
     def __init__(self, settings: GeneratorSettings, compute: Compute | None = None, device: Device = None) -> None:
         self.settings, self.compute, self.device = settings, compute or Compute(), device
-        self.files = self._single_files()
-        self.family_name, self.preset = recognise(settings, self.files)
+        self.local = local_weights(settings)
+        """The user's file or folder for each part of the pipeline that it replaces."""
+        self.files = [file for place in self.local.values() for file in weight_files(place)]
+        transformers = [self.local[part] for part in EXPERTS if part in self.local]
+        self.family_name, self.preset = recognise(settings, transformers)
         self.family = load_family(self.family_name)
-        if self.files and (not self.family.takes_single_files or len(self.files) != self.preset.experts):
+        if transformers and (not self.family.takes_single_files or len(transformers) != self.preset.experts):
             raise UserError(
-                f"{self.files[0]}: {self.preset.pipeline} does not take {len(self.files)} single file(s). With two "
-                "experts, generator.model is the high-noise file and generator.low_noise_model the other."
+                f"{transformers[0]}: {self.preset.pipeline} does not take {len(transformers)} single file(s). With "
+                "two experts, generator.model is the high-noise file and generator.low_noise_model the other."
             )
         self.sampler = self._changed(self.preset.sampler, settings)
         self.preset.limits.check((self.sampler.width, self.sampler.height), self.sampler.frames, settings.model)
 
     @classmethod
     def behind(cls, adapter: Path, compute: Compute | None = None, device: Device = None) -> Self:
-        """Return the generator that an adapter was trained on."""
+        """Return the generator that an adapter was trained on, with the sampler that it had then."""
         base = _trained(adapter)["base"]
         # A file under `data/` is named from its workspace, which may be this one or the one that it was in.
         home = Path(base.get("workspace") or ".")
         settings = base["generator"] if is_workspace() else anchored(base["generator"], home, Path())
-        return cls(GeneratorSettings(**settings), compute, device)
+        generator = cls(GeneratorSettings(**settings), compute, device)
+        trained_with = (base.get("sampler") or generator.preset.first_release).items()
+        changed = {
+            name: value
+            for name, value in trained_with
+            if settings.get(name) is None and value != getattr(generator.sampler, name)
+        }
+        return cls(GeneratorSettings(**settings | changed), compute, device) if changed else generator
 
     @property
     def record(self) -> dict[str, Any]:
         """What an adapter's manifest says of its base."""
-        generator = self.settings.model_dump(exclude={"start_adapter", *([] if self.settings.family else ["family"])})
-        record = {"generator": generator, "digest": self.digest, "loras": digest(lora_digests(self.sampler.loras))}
+        unset = [name for name in LATER_SETTINGS if getattr(self.settings, name) is None]
+        generator = self.settings.model_dump(exclude={"start_adapter", *unset})
+        record = {
+            "generator": generator,
+            "sampler": {name: value for name, value in asdict(self.sampler).items() if name in PRESET_SETTINGS},
+            "digest": self.digest,
+            "loras": digest(lora_digests(self.sampler.loras)),
+        }
         named = [*self.files, Path(self.preset.pipeline), *(Path(lora.file) for lora in self.sampler.loras)]
         is_relative = any(path.exists() and not path.is_absolute() for path in named)
         return record | ({"workspace": str(Path.cwd())} if is_relative else {})
@@ -76,7 +102,9 @@ class GeneratorSpec:
         built_in = [name for name, reference in FAMILIES.items() if reference.partition(":")[0] in inherited]
         files = [*SAMPLING_SOURCES, *(Path(__file__).parent / name / "model.py" for name in built_in)]
         outside = [] if self.family_name in FAMILIES else [plugins.fingerprint(self.family_name, PLACE)]
-        return [*code_version(files), *outside]
+        # It changes how every prompt is encoded, as code would.
+        suffix = [digest(self.sampler.prompt_suffix)] if self.sampler.prompt_suffix else []
+        return [*code_version(files), *outside, *suffix]
 
     def blamed(self, occasion: str) -> AbstractContextManager[None]:
         """Return a context in which an exception counts as the family's, if that is a plug-in."""
@@ -115,7 +143,8 @@ class GeneratorSpec:
         base = _trained(folder)["base"]
         if base["digest"] != self.digest:
             raise UserError(f"{folder}: it was trained on other weights than those now in {self.settings.model}.")
-        if base["loras"] != self.record["loras"]:
+        # The first release named a LoRA by its file alone.
+        if base["loras"] not in (self.record["loras"], digest(list(map(_file_entry, self.sampler.loras)))):
             raise UserError(f"{folder}: it was trained under other LoRAs than those now in generator.loras.")
         return adapter_loras(folder)
 
@@ -126,29 +155,45 @@ class GeneratorSpec:
 
     @cached_property
     def folder(self) -> Path:
-        return model_folder(self.preset.pipeline, self._replaced)
+        return model_folder(self.preset.pipeline, self._not_needed)
 
     @cached_property
     def digest(self) -> str:
-        pipeline = folder_digest(self.folder, SUFFIXES, self._replaced)
-        return digest(pipeline, *map(remembered_digest, self.files)) if self.files else pipeline
+        pipeline = folder_digest(self.folder, SUFFIXES, self._not_needed)
+        files = [file for place in self._replaced().values() for file in weight_files(place)]
+        return digest(pipeline, *map(remembered_digest, files)) if files else pipeline
+
+    def parts(self, download: bool = True, shared: bool = False) -> "Parts":
+        """Return the pipeline's parts. Without `download`, weights that are on the hub may be missing."""
+        from anialign.models.generators.parts import Parts
+
+        folder = self.folder if download else model_folder(self.preset.pipeline, NO_WEIGHTS)
+        return Parts(folder, self.family, self._replaced(() if download else NO_WEIGHTS), shared)
+
+    def check_files(self, sampler: Sampler | None = None) -> None:
+        """Refuse any LoRA or single file that does not fit the model. No weights are loaded or downloaded."""
+        from anialign.models.generators.lora.weights import LoraWeights
+
+        parts = self.parts(download=False)
+        for part in self.local:
+            parts.weights(part)
+        for lora in (sampler or self.sampler).loras:
+            LoraWeights(lora, parts)
+
+    def _replaced(self, without: tuple[str, ...] = ()) -> dict[str, Path]:
+        """Return the weights of each part that does not come from the pipeline's folder."""
+        if not self.preset.transformers or EXPERTS[0] in self.local:
+            return self.local
+        repository, folders = self.preset.transformers
+        places = (model_folder(repository, without, within=folder) for folder in folders)
+        return dict(zip(EXPERTS, places, strict=False)) | self.local
 
     @property
-    def _replaced(self) -> tuple[str, ...]:
-        return ("transformer*/*.safetensors", "transformer*/*.index.json") if self.files else ()
-
-    def _single_files(self) -> list[Path]:
-        model, second = Path(self.settings.model), self.settings.low_noise_model
-        if model.suffix not in WEIGHT_SUFFIXES or model.is_dir():
-            if second or self.settings.pipeline:
-                raise UserError("generator.low_noise_model and generator.pipeline need a file in generator.model.")
-            return []
-        files = [model, Path(second)] if second else [model]
-        for file in files:
-            tensor_shapes(file)
-        if "low" in model.stem.lower() and "high" in files[-1].stem.lower():
-            raise UserError(f"{model}: by their names, generator.model and generator.low_noise_model are swapped.")
-        return files
+    def _not_needed(self) -> tuple[str, ...]:
+        folders = [part for part in self.local if part not in EXPERTS]
+        if self.preset.transformers or EXPERTS[0] in self.local:
+            folders.append("transformer*")
+        return tuple(f"{folder}/*{suffix}" for folder in folders for suffix in (".safetensors", ".index.json"))
 
     def _changed(self, sampler: Sampler, settings: Sampling) -> Sampler:
         changes: dict[str, Any] = settings.model_dump(exclude_none=True, include=set(Sampler.__dataclass_fields__))
@@ -161,8 +206,8 @@ class GeneratorSpec:
         if settings.shift and sampler.shift is None:
             raise UserError(f"shift is set, but {family} models have none. Leave it empty.")
         for lora in settings.loras:
-            if any("dora_scale" in name or "magnitude_vector" in name for name in tensor_shapes(Path(lora.file))):
-                raise UserError(f"{lora.file}: a DoRA, which diffusers would load without its magnitudes.")
+            # This refuses a file that is no LoRA.
+            LoraLayout(Path(lora.file))
             if lora.expert != "both" and self.preset.experts == 1:
                 raise UserError(f"{lora.file}: expert is {lora.expert}, but {self.settings.model} has one transformer.")
         return changed
@@ -173,9 +218,7 @@ class LazyGenerator(GeneratorSpec):
 
     @cached_property
     def model(self) -> "GeneratorModel":
-        from anialign.models.generators.parts import Parts
-
-        parts, device = Parts(self.folder, self.files), resolve_device(self.device)
+        parts, device = self.parts(shared=not self.preset.small), resolve_device(self.device)
         with self.blamed("when its model was made"):
             return self.family.model_class()(parts, self.preset, self.sampler, self.compute, device, self.settings.fp8)
 
@@ -199,8 +242,12 @@ def adapter_content(folder: Path) -> str:
     return digest(lora_digests(adapter_loras(folder)), base["digest"], base["loras"])
 
 
-def lora_digests(loras: tuple[Lora, ...]) -> list[tuple[str, float, str]]:
-    return [(remembered_digest(Path(lora.file)), lora.strength, lora.expert) for lora in loras]
+def lora_digests(loras: tuple[Lora, ...]) -> list[tuple[Any, ...]]:
+    return [(*_file_entry(lora), *LoraLayout(Path(lora.file)).beyond_diffusers) for lora in loras]
+
+
+def _file_entry(lora: Lora) -> tuple[str, float, str]:
+    return remembered_digest(Path(lora.file)), lora.strength, lora.expert
 
 
 def _trained(folder: Path) -> dict[str, Any]:

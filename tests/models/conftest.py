@@ -26,6 +26,8 @@ def folder_of(tmp_path_factory):
 def generator_of(folder_of):
     def lazy(name, offload=False, **changes):
         settings = {"model": str(folder_of(name)), "steps": 4, **SHAPE, **changes}
+        # The stock pipeline samples with its own config's shift, which for A14B is not the vendor's.
+        settings = {"shift": 3} | settings if name == "wan2.2-a14b" else settings
         return LazyGenerator(GeneratorSettings(**settings), Compute(offload=offload))
 
     return lazy

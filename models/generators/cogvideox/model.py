@@ -5,7 +5,6 @@ from functools import cache, cached_property
 import numpy as np
 import torch
 from diffusers import CogVideoXDDIMScheduler, CogVideoXDPMScheduler
-from diffusers.loaders import CogVideoXLoraLoaderMixin
 from diffusers.models.embeddings import get_3d_rotary_pos_embed
 from diffusers.utils.torch_utils import randn_tensor
 from torch import Tensor
@@ -15,7 +14,6 @@ from anialign.models.generators.model import Advance, Conditioning, GeneratorMod
 
 
 class CogVideoX(GeneratorModel):
-    lora_loader = CogVideoXLoraLoaderMixin
     blocks_name = "transformer_blocks"
 
     def encode_text(self, text: str) -> Tensor:

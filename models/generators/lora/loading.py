@@ -1,55 +1,65 @@
 """Frozen LoRAs on a generator: the user's own, and adapters that have been trained."""
 
 import warnings
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from pathlib import Path
 from typing import Any
 
-from peft import set_peft_model_state_dict
 from peft.tuners.tuners_utils import BaseTunerLayer
 from torch import Tensor
+from torch.nn import Module
+from torch.nn.utils import parametrize
 
 from anialign.config.settings import Lora
-from anialign.errors import UserError
+from anialign.models.generators.base import SIDES
+from anialign.models.generators.lora.weights import LoraWeights
 from anialign.models.generators.model import GeneratorModel
 
 PREFIX = "transformer."
-SIDES = ("high", "low")
+
+
+class Diff(Module):
+    """Adds to a weight each time that it is used.
+
+    The weight itself stays as it is. It may be in fp8, offloaded, sharded, or in memory that processes share.
+    """
+
+    def __init__(self, values: Tensor) -> None:
+        super().__init__()
+        # Not a buffer, which fp8 storage would cast.
+        self.values = values
+
+    def forward(self, weight: Tensor) -> Tensor:
+        return (weight.float() + self.values.to(weight.device)).to(weight.dtype)
 
 
 def set_loras(model: GeneratorModel, loras: Sequence[Lora]) -> list[str]:
     """Load these LoRAs in place of any that are on, and return their names."""
-    names = [f"frozen_{number}" for number in range(len(loras))]
+    named = {f"frozen_{number}": (lora, LoraWeights(lora, model.parts)) for number, lora in enumerate(loras)}
     for side, expert in zip(SIDES, model.experts, strict=False):
-        load_loras(model, expert, side, loras)
-    activate(model, names)
-    return names
-
-
-def load_loras(model: GeneratorModel, expert: Any, side: str, loras: Sequence[Lora]) -> list[str]:
-    """Load those of the LoRAs that are for this expert, and return their names."""
-    if getattr(expert, "peft_config", None):
-        expert.unload_lora()
-    named = {f"frozen_{number}": lora for number, lora in enumerate(loras) if lora.expert in ("both", side)}
-    for name, lora in named.items():
-        _load(model, expert, name, lora)
+        _unload(expert)
+        wanted = {name: weights for name, (lora, weights) in named.items() if lora.expert in ("both", side)}
+        # First, while the layers still have their own names.
+        for weights in wanted.values():
+            _load_diffs(model, expert, weights)
+        for name, weights in wanted.items():
+            if weights.low_rank:
+                _load_matrices(model, expert, name, weights)
+    activate(model, list(named))
     return list(named)
 
 
-def check_layers(expert: Any, keys: Collection[str], file: str | Path) -> None:
-    """Refuse a LoRA with tensors that match no layer. Loaders only log those, and then sample the base model."""
-    layers = {PREFIX + key for key, _ in expert.named_modules()}
-    placed = sum(key.partition(".lora")[0] in layers for key in keys)
-    if placed < max(len(keys), 1):
-        share = "only some layers" if placed else "no layer"
-        raise UserError(f"{file}: it matches {share} of the model. Was it made for another?")
+def check_loras(model: GeneratorModel, loras: Sequence[Lora]) -> None:
+    """Refuse any LoRA that does not fit the model, without loading the model's weights."""
+    for lora in loras:
+        LoraWeights(lora, model.parts)
 
 
 def activate(model: GeneratorModel, names: Sequence[str]) -> None:
-    """Let only the named LoRAs take effect, and leave all of them frozen."""
-    for layer in (layer for expert in model.experts for layer in _lora_layers(expert)):
-        layer.set_adapter(list(names), inference_mode=True)
+    """Let only the named LoRAs' matrices take effect, and leave all frozen. Diffs stay until the next `set_loras`."""
+    for layer in (layer for expert in model.experts for layer in expert.modules()):
+        if isinstance(layer, BaseTunerLayer):
+            layer.set_adapter(list(names), inference_mode=True)
 
 
 def cast_lora(model: GeneratorModel, expert: Any, name: str) -> dict[str, Tensor]:
@@ -67,39 +77,32 @@ def several_loras_meant() -> Iterator[None]:
         yield
 
 
-def check_loras(model: GeneratorModel, loras: Sequence[Lora]) -> None:
-    """Refuse any LoRA that does not fit the model, without loading the model's weights."""
-    for lora in loras:
-        _read(model, model.parts.skeleton(), lora.file)
+def _unload(expert: Any) -> None:
+    if getattr(expert, "peft_config", None):
+        expert.unload_lora()
+    for module in list(filter(parametrize.is_parametrized, expert.modules())):
+        for name in [name for name, steps in module.parametrizations.items() if isinstance(steps[0], Diff)]:
+            parametrize.remove_parametrizations(module, name, leave_parametrized=False)
 
 
-def _read(model: GeneratorModel, expert: Any, file: str) -> tuple[dict[str, Tensor], Any]:
-    """Return a LoRA's tensors under diffusers' names, whichever trainer wrote them, and its metadata."""
-    path = Path(file)
-    try:
-        tensors, metadata = model.lora_loader.lora_state_dict(
-            str(path.parent), weight_name=path.name, use_safetensors=True, return_lora_metadata=True
-        )
-    except (KeyError, OSError, ValueError) as error:
-        raise UserError(f"{file}: it cannot be read as a LoRA for this model ({str(error)[:200]}).") from error
-    tensors = model.usable_lora_tensors(tensors)
-    check_layers(expert, tensors, file)
-    return tensors, metadata
+def _load_diffs(model: GeneratorModel, expert: Any, weights: LoraWeights) -> None:
+    for key, values in weights.diffs.items():
+        layer, _, name = key.rpartition(".")
+        diff = Diff(values.to(model.device))
+        parametrize.register_parametrization(expert.get_submodule(layer), name, diff, unsafe=True)
 
 
-def _load(model: GeneratorModel, expert: Any, name: str, lora: Lora) -> None:
-    tensors, metadata = _read(model, expert, lora.file)
-    try:
-        with several_loras_meant():
-            expert.load_lora_adapter(dict(tensors), adapter_name=name, metadata=metadata)
-    except (RuntimeError, ValueError) as error:
-        raise UserError(f"{lora.file}: it does not fit the model ({' '.join(str(error).split())[:300]}).") from error
-    cast_lora(model, expert, name)
-    if model.fp8:
-        set_peft_model_state_dict(expert, {key.removeprefix(PREFIX): value for key, value in tensors.items()}, name)
-    for layer in _lora_layers(expert):
-        layer.set_scale(name, lora.strength)
-
-
-def _lora_layers(expert: Any) -> Iterator[Any]:
-    return (module for module in expert.modules() if isinstance(module, BaseTunerLayer))
+def _load_matrices(model: GeneratorModel, expert: Any, name: str, weights: LoraWeights) -> None:
+    pairs = {key.removesuffix(".weight"): pair for key, pair in weights.low_rank.items()}
+    tensors = {
+        f"{layer}.lora_{side}.weight": matrix
+        for layer, pair in pairs.items()
+        for side, matrix in (("A", pair.down), ("B", pair.up))
+    }
+    with several_loras_meant():
+        expert.load_lora_adapter(dict(tensors), prefix=None, adapter_name=name)
+    # Again, since peft has rounded them to the frozen weights' type, which may be fp8.
+    for key, weight in cast_lora(model, expert, name).items():
+        weight.data.copy_(tensors[key])
+    for layer, pair in pairs.items():
+        expert.get_submodule(layer).scaling[name] = pair.scale

@@ -1,26 +1,57 @@
-"""Wan 2.1 and 2.2: their presets, how their folders and files are recognised, and the vendor's layer names."""
+"""Wan 2.1, Wan 2.2 and AniSora: their presets, and how their folders and files are recognised."""
 
+import re
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from anialign.errors import UserError
 from anialign.models.generators.base import Config, Family, Preset, Sampler, Tuning
-from anialign.models.generators.checkpoint_files import read_config, tensor_shapes
+from anialign.models.generators.checkpoint_files import network_shapes, read_config
 from anialign.models.generators.shapes import Limits
+from anialign.models.generators.wan.names import vendor_name
 
 if TYPE_CHECKING:
     from anialign.models.generators.wan.model import Wan
 
+# The vendor's `sample_neg_prompt`. It steers away from still frames, subtitles and deformed limbs.
+NEGATIVE_PROMPT = (
+    "色调艳丽，过曝，静态，细节模糊不清，字幕，风格，作品，画作，画面，静止，整体发灰，最差质量，低质量，"
+    "JPEG压缩残留，丑陋的，残缺的，多余的手指，画得不好的手部，画得不好的脸部，畸形的，毁容的，形态畸形的肢体，"
+    "手指融合，静止不动的画面，杂乱的背景，三条腿，背景人很多，倒着走"
+)
+CAMERA_SHAKE = "镜头晃动，"
+_SAMPLER = Sampler(
+    832, 480, 81, 16, steps=40, guidance=5.0, scheduler="unipc", shift=5.0, negative_prompt=NEGATIVE_PROMPT
+)
 _WAN_480P = Preset(
     "Wan-AI/Wan2.1-I2V-14B-480P-Diffusers",
-    Sampler(832, 480, 81, fps=16, steps=50, guidance=5.0, scheduler="unipc", shift=3.0),
+    replace(_SAMPLER, shift=3.0, negative_prompt=CAMERA_SHAKE + NEGATIVE_PROMPT),
     Tuning(rank=32),
     Limits.up_to(16, 16 * 1024, 4, 4093),
     parameters=16.4e9,
     width=5120,
     layers=40,
+    first_release={"negative_prompt": "", "steps": 50},
 )
+_A14B = replace(
+    _WAN_480P,
+    pipeline="Wan-AI/Wan2.2-I2V-A14B-Diffusers",
+    sampler=replace(_SAMPLER, guidance=3.5),
+    parameters=14.3e9,
+    experts=2,
+    first_release={"negative_prompt": ""},
+)
+# diffusers' conversion of A14B has this shift in its scheduler's config, and not the vendor's.
+CONVERTED_A14B_SHIFT = 3.0
+ANISORA_SAMPLING: Config = {
+    "width": 1280,
+    "height": 720,
+    "steps": 8,
+    "guidance": 1.0,
+    "prompt_suffix": "aesthetic score: 5.5. motion score: 4.0. There is no text in the video.",
+}
+ANISORA_NAME = re.compile(r"anisora.*v?3[._]2|anisora.?v?32|v3\.2/high_noise_model", re.IGNORECASE)
 PRESETS = {
     "wan2.1-14b": _WAN_480P,
     "wan2.1-14b-720p": replace(
@@ -28,34 +59,27 @@ PRESETS = {
         pipeline="Wan-AI/Wan2.1-I2V-14B-720P-Diffusers",
         sampler=replace(_WAN_480P.sampler, width=1280, height=720, shift=5.0),
     ),
-    "wan2.2-a14b": replace(
-        _WAN_480P,
-        pipeline="Wan-AI/Wan2.2-I2V-A14B-Diffusers",
-        sampler=replace(_WAN_480P.sampler, steps=40, guidance=3.5, shift=5.0),
-        parameters=14.3e9,
-        experts=2,
-    ),
+    "wan2.2-a14b": _A14B,
     "wan2.2-5b": Preset(
         "Wan-AI/Wan2.2-TI2V-5B-Diffusers",
-        Sampler(1280, 704, 121, fps=24, steps=50, guidance=5.0, scheduler="unipc", shift=5.0),
+        replace(_SAMPLER, width=1280, height=704, frames=121, fps=24, steps=50),
         Tuning(rank=32),
         Limits.up_to(32, 32 * 1024, 4, 4093),
         parameters=5e9,
         width=3072,
         layers=30,
         pixels_per_token=1024,
+        first_release={"negative_prompt": ""},
+    ),
+    "anisora-v3.2": replace(
+        _A14B,
+        sampler=replace(_A14B.sampler, **ANISORA_SAMPLING),
+        limits=Limits.up_to(16, 16 * 1024, 8, 4089),
+        transformers=("IndexTeam/Index-anisora", ("V3.2/high_noise_model", "V3.2/low_noise_model")),
+        first_release={},
     ),
 }
-# From diffusers' names for the layers to the vendor's, which ComfyUI uses.
-VENDOR_NAMES = {
-    "transformer.": "diffusion_model.",
-    "attn1.": "self_attn.",
-    "attn2.": "cross_attn.",
-    "to_q.": "q.",
-    "to_k.": "k.",
-    "to_v.": "v.",
-    "to_out.0.": "o.",
-}
+CLIP_LAYERS = ("k_img", "v_img", "img_emb", "add_k_proj", "add_v_proj", "norm_added_k", "image_embedder")
 
 
 class WanFamily(Family):
@@ -82,6 +106,11 @@ class WanFamily(Family):
         shift = scheduler.get("shift" if euler else "flow_shift", 1.0)
         wan_21 = "wan2.1-14b-720p" if shift >= 5 else "wan2.1-14b"
         preset = PRESETS["wan2.2-5b" if index.get("expand_timesteps") else "wan2.2-a14b" if experts == 2 else wan_21]
+        if experts == 2 and not euler and shift == CONVERTED_A14B_SHIFT:
+            preset, shift = (
+                replace(preset, first_release={**preset.first_release, "shift": shift}),
+                preset.sampler.shift,
+            )
         multiple = (vae.get("scale_factor_spatial") or 8) * transformer["patch_size"][1]
         positions = transformer["rope_max_seq_len"]
         limits = Limits.up_to(multiple, multiple * positions, 4, 4 * positions - 3)
@@ -97,7 +126,7 @@ class WanFamily(Family):
         )
 
     def preset_of_file(self, file: Path) -> str | None:
-        shapes = {name.removeprefix("model.diffusion_model."): shape for name, shape in tensor_shapes(file).items()}
+        shapes = {name.rpartition("diffusion_model.")[2]: shape for name, shape in network_shapes(file).items()}
         if "patch_embedding.weight" not in shapes:
             return None
         if any("img_emb" in name or "image_embedder" in name for name in shapes):
@@ -107,11 +136,26 @@ class WanFamily(Family):
             raise UserError(f"{file}: a Wan model that takes no start image, or of a kind that anialign does not know.")
         return name
 
+    def preset_by_name(self, preset: Preset, model: Path) -> Preset:
+        # As far up as in V3.2/high_noise_model/diffusion_pytorch_model.safetensors.
+        names = model.absolute().parts[-3 if model.is_file() else -2 :]
+        if preset.experts != 2 or not ANISORA_NAME.search("/".join(names)):
+            return preset
+        width, height = preset.limits.nearest_size((ANISORA_SAMPLING["width"], ANISORA_SAMPLING["height"]))
+        sampler = replace(preset.sampler, **ANISORA_SAMPLING | {"width": width, "height": height})
+        before = {name: getattr(preset.sampler, name) for name in ANISORA_SAMPLING}
+        return replace(preset, sampler=sampler, first_release={**before, **preset.first_release})
+
+    def other_names(self, part: str, config: Config, name: str) -> tuple[str, ...]:
+        return *super().other_names(part, config, name), vendor_name(part, config, name)
+
+    def spare_lora_layers(self, config: Config) -> tuple[str, ...]:
+        # Speed-up LoRAs for Wan2.2 come from Wan2.1's, and still carry its layers for CLIP's features.
+        return () if config.get("image_dim") else CLIP_LAYERS
+
     def check_sampler(self, sampler: Sampler) -> None:
         if sampler.dynamic_guidance:
             raise UserError("dynamic_guidance is CogVideoX's, and Wan has none. Set it to false.")
 
     def comfyui_key(self, key: str) -> str:
-        for ours, theirs in VENDOR_NAMES.items():
-            key = key.replace(ours, theirs, 1)
-        return key
+        return "diffusion_model." + vendor_name("transformer", {}, key.removeprefix("transformer."))

@@ -6,7 +6,6 @@ from threading import Lock
 import numpy as np
 import torch
 from diffusers import FlowMatchEulerDiscreteScheduler, UniPCMultistepScheduler
-from diffusers.loaders import WanLoraLoaderMixin
 from diffusers.utils.torch_utils import randn_tensor
 from PIL import Image
 from torch import Tensor
@@ -18,12 +17,10 @@ from anialign.models.generators.model import Advance, Conditioning, GeneratorMod
 TEXT_TOKENS = 512
 TIMESTEPS = 1000
 FRAMES_PER_LATENT = 4
-CLIP_LAYERS = ("add_k_proj", "add_v_proj", "image_embedder")
 _ONE_DECODE_AT_A_TIME = Lock()
 
 
 class Wan(GeneratorModel):
-    lora_loader = WanLoraLoaderMixin
     blocks_name = "blocks"
     vae_in_fp32 = True
 
@@ -46,12 +43,6 @@ class Wan(GeneratorModel):
             seen = self.encoder("image_encoder", torch.float32)(**inputs.to(self.device), output_hidden_states=True)
             condition["image_features"] = seen.hidden_states[-2].to(self.dtype)
         return condition
-
-    def usable_lora_tensors(self, tensors: dict[str, Tensor]) -> dict[str, Tensor]:
-        if self.config.get("image_dim"):
-            return tensors
-        # Speed-up LoRAs for Wan2.2 come from Wan2.1's, and still carry its layers for CLIP's features.
-        return {key: value for key, value in tensors.items() if not any(name in key for name in CLIP_LAYERS)}
 
     def begin(self, condition: Conditioning, streams: Streams) -> tuple[Tensor, Conditioning]:
         count, channels, _, height, width = condition["image"].shape

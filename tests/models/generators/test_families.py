@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
+from diffusers import DiffusionPipeline
 from PIL import Image
 from safetensors.torch import load_file, save_file
 from tiny_pipelines import MODELS
@@ -32,7 +33,8 @@ IMAGES = np.random.default_rng(0).integers(256, size=(2, 4, 8, 3), dtype=np.uint
 TUNING = Tuning(beta=50, learning_rate=1e-2, steps=6, rank=4)
 GPU = torch.cuda.is_available()
 # In levels of 255. A frame is rounded to whole levels; in bf16, batching alone moves it.
-SAME, ROUNDING = (1.0, 2e-2) if GPU else (0.26, 1e-4)
+SAME_IN_FP32 = 0.26
+SAME, ROUNDING = (1.0, 2e-2) if GPU else (SAME_IN_FP32, 1e-4)
 
 
 def ours(generator, sampler=None):
@@ -92,6 +94,18 @@ def pairs_of(generator, folder):
 def test_sampling_matches_the_stock_pipeline(generator_of, stock_of, preset):
     generator = generator_of(preset, negative_prompt="blurry")
     assert distance(ours(generator), theirs(stock_of(preset), generator.sampler)) < SAME
+
+
+def test_in_bf16_a_batch_embeds_its_negative_prompt_as_the_stock_pipeline_does(folder_of, generator_of):
+    generator, embedded = generator_of("cogvideox-5b", steps=1), []
+    stock = DiffusionPipeline.from_pretrained(folder_of("cogvideox-5b"), dtype=torch.bfloat16)
+    generator.device = "cpu"
+    generator.model.dtype = torch.bfloat16
+    for transformer in (generator.model.experts[0], stock.transformer):
+        transformer.patch_embed.register_forward_hook(lambda _, __, output: embedded.append(output))
+    ours(generator), theirs(stock, generator.sampler)
+    _, unguided, both_halves = embedded
+    assert torch.equal(unguided[1], both_halves[0])
 
 
 @pytest.mark.parametrize(("preset", "scheduler"), [("cogvideox-5b", "ddim"), ("wan2.2-a14b", "euler")])
@@ -165,7 +179,7 @@ def test_training_feeds_the_transformer_what_the_stock_pipeline_does(generator_o
     ("preset", "styled"), [*((preset, False) for preset in MODELS), ("wan2.2-a14b", True), ("cogvideox-5b", True)]
 )
 def test_an_exported_adapter_gives_our_clip_in_the_stock_pipeline(
-    generator_of, stock_of, style_lora, tmp_path, preset, styled
+    folder_of, generator_of, stock_of, style_lora, tmp_path, preset, styled
 ):
     style = style_lora(stock_of(preset).transformer) if styled else None
     two = preset == "wan2.2-a14b"
@@ -173,17 +187,22 @@ def test_an_exported_adapter_gives_our_clip_in_the_stock_pipeline(
         preset, loras=[{"file": style, "strength": 0.6, "expert": "low" if two else "both"}] * styled
     )
 
-    def stock_with(files=()):
-        stock, names = stock_of(preset), {}
+    def with_loras(stock, files):
+        # In our order, since a sum in bf16 depends on it.
+        names = {"style": 0.6} if style else {}
+        if style:
+            stock.load_lora_weights(style, adapter_name="style", **{"load_into_transformer_2": True} if two else {})
         for number, file in enumerate(files):
             stock.load_lora_weights(
                 file, adapter_name=f"ours{number}", **{"load_into_transformer_2": True} if number else {}
             )
             names[f"ours{number}"] = 1
         if style:
-            stock.load_lora_weights(style, adapter_name="style", **{"load_into_transformer_2": True} if two else {})
-            stock.set_adapters([*names, "style"], [*names.values(), 0.6])
-        return theirs(stock, generator.sampler)
+            stock.set_adapters(list(names), list(names.values()))
+        return stock
+
+    def stock_with(files=()):
+        return theirs(with_loras(stock_of(preset), files), generator.sampler)
 
     def exported(form, name):
         trained = saved(generator, adapter, tmp_path / f"{name}-{form}-adapter")
@@ -212,7 +231,18 @@ def test_an_exported_adapter_gives_our_clip_in_the_stock_pipeline(
     set_loras(generator.model, generator.sampler.loras + generator.adapter(tmp_path / "tuned-diffusers-adapter"))
     assert distance(ours(generator), tuned) < 0.01
     exported("merged", "tuned")
-    assert distance(theirs(stock_of(preset, tmp_path / "tuned-merged"), generator.sampler), tuned) < SAME
+    merged = theirs(stock_of(preset, tmp_path / "tuned-merged"), generator.sampler)
+    fused = with_loras(DiffusionPipeline.from_pretrained(folder_of(preset)), exported("diffusers", "fused"))
+    fused.fuse_lora(components=["transformer", "transformer_2"][: 1 + two])
+    fused.unload_lora_weights()
+    fused.save_pretrained(tmp_path / "fused")
+    assert distance(merged, theirs(stock_of(preset, tmp_path / "fused"), generator.sampler)) < SAME
+    # In bf16, merged weights are rounded where an unmerged LoRA's sums are, which moves a clip as any rounding does.
+    exact = theirs(DiffusionPipeline.from_pretrained(tmp_path / "tuned-merged"), generator.sampler)
+    in_fp32 = generator_of(preset, loras=generator.settings.loras)
+    in_fp32.device = "cpu"
+    set_loras(in_fp32.model, generator.sampler.loras + generator.adapter(tmp_path / "tuned-diffusers-adapter"))
+    assert distance(exact, ours(in_fp32)) < SAME_IN_FP32
 
 
 @pytest.mark.parametrize("preset", MODELS)

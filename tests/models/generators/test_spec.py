@@ -74,8 +74,11 @@ def test_a_single_file_says_which_model_it_is(tmp_path, extra, channels, preset)
 @pytest.mark.parametrize(
     ("change", "cause"),
     [
-        (lambda tensors: tensors | {"blocks.0.ffn.0.scale_weight": torch.ones(1)}, "scaled fp8"),
-        (lambda tensors: tensors | {"blocks.0.ffn.0.weight_scale": torch.ones(1)}, "scaled fp8"),
+        (
+            lambda tensors: tensors | {"model.diffusion_model.blocks.0.ffn.0.weight_scale": torch.ones(32, 3)},
+            "each row",
+        ),
+        (lambda tensors: tensors | {"blocks.0.ffn.0.weight_scale_2": torch.ones(1)}, "quantised"),
         (lambda tensors: {key: tensor.to(torch.int8) for key, tensor in tensors.items()}, "quantised"),
         (lambda tensors: {key: tensor for key, tensor in tensors.items() if "blocks.1" not in key}, "blocks.1|meta"),
     ],
