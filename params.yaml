@@ -99,6 +99,7 @@ evaluate:
 compute:
   offload: false
   compile: false
+  cpu: false
   processes:
   parallelism: ddp
   launcher: []

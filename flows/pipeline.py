@@ -26,6 +26,7 @@ from anialign.io.progress import say
 from anialign.models.algorithms import wanted_algorithms
 from anialign.tasks.runtime.delivery import close_abandoned, delivering_for_stages
 from anialign.tasks.runtime.interruption import interruptible
+from anialign.tasks.runtime.preflight import preflight
 from anialign.workspace.locking import exclusive_run
 
 
@@ -59,6 +60,7 @@ def pipeline(settings: Form, up_to: str | None = None, on_workers: bool = True) 
             wanted = settings.applied_to(read_settings(workspace.PARAMS))
             stack.enter_context(kept_if_finished(wanted, report))
             prepare_run(wanted, report)
+            preflight(wanted, out_of_date(stages_up_to(up_to)), on_workers)
         _run_stages(read_settings(workspace.PARAMS), up_to, on_workers)
 
 

@@ -13,7 +13,7 @@ SAME_RESULTS: dict[str, str] = {
     "43c0a0d7cbe0c101e479236e": "",  # generators/cogvideox/model.py
     "fb6588dd276437ac3a42f7a1": "",  # generators/wan/model.py
     "e5b25f1b5535221dc9897017": "",  # training/data.py
-    "f21099a3dbfc18c6da290c63": "",  # training/loop.py
+    "9dc7475e97f36df835e23214": "",  # training/loop.py
     "c2e4bd6b56c2cee008151250": "",  # training/rollouts.py
     "bde9d4fd8146bec18398d503": "",  # training/trainer.py
     "1ade0085014ddbe63e146a97": "",  # algorithms/__init__.py

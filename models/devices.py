@@ -1,6 +1,8 @@
 """The one place that chooses a device. Every network is handed the one that it is to run on."""
 
 import os
+import shutil
+import subprocess
 from typing import TYPE_CHECKING, TypeAlias
 
 from anialign.errors import UserError
@@ -28,3 +30,32 @@ def resolve_device(device: Device = None) -> "torch.device":
     if chosen.type == "cuda" and chosen.index is None:
         return torch.device("cuda", int(os.environ.get("LOCAL_RANK", "0")) % torch.cuda.device_count())
     return chosen
+
+
+def require_gpu(model: str) -> None:
+    """Refuse to go on without a GPU that torch can use, and say why there is none."""
+    import torch
+
+    if torch.cuda.is_available():
+        return
+    cause = "this machine has none"
+    if shutil.which("nvidia-smi"):
+        query = ["nvidia-smi", "--query-gpu=driver_version", "--format=csv,noheader"]
+        said = subprocess.run(query, capture_output=True, text=True, check=False)
+        first = (said.stdout + said.stderr).strip().partition("\n")[0]
+        cause = f"nvidia-smi fails ({first})"
+        if not said.returncode:
+            built = f"CUDA {torch.version.cuda}" if torch.version.cuda else "CPUs alone"
+            cause = f"torch, which is built for {built}, can use none with driver {first}. CUDA 13 needs driver 580"
+        if os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1"):
+            cause = "CUDA_VISIBLE_DEVICES hides them all"
+    raise UserError(
+        f"{model} needs a GPU, and {cause}. Use a GPU machine, compute.launcher or --on-workers. "
+        "compute.cpu=true runs it on the CPU, at hours for each clip."
+    )
+
+
+def device_name(device: "torch.device") -> str:
+    import torch
+
+    return torch.cuda.get_device_name(device) if device.type == "cuda" else "CPU"

@@ -1,5 +1,6 @@
 """Finds a model's files, given its folder or its hub id."""
 
+import os
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -39,3 +40,11 @@ def load_weights(architecture: Any, reference: str, **options: Any) -> Any:
     if missing := sorted(loading["missing_keys"]):
         raise UserError(f"{reference}: it is not a {architecture.__name__}; it lacks weights such as {missing[0]}.")
     return model
+
+
+def downloaded_bytes() -> int:
+    """Return the size of the hub's cache on this machine, with any files that are still arriving."""
+    from huggingface_hub.constants import HF_HUB_CACHE
+
+    # A file may be renamed between the listing and the look at it.
+    return sum(os.path.exists(file) and os.path.getsize(file) for file in Path(HF_HUB_CACHE).glob("*/blobs/*"))  # noqa: PTH110, PTH202

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from anialign import plugins, workspace
 from anialign.config.plugin_options import BUILT_IN_OPTIONS
-from anialign.config.settings import Settings
+from anialign.config.settings import RewardSettings, Settings
 from anialign.io.cache import folder_digest, remembered_digest
 from anialign.io.files import digest, file_digest, write_text
 from anialign.io.fingerprints import code_digest, imported_files
@@ -59,7 +59,7 @@ def code_hashes(settings: Settings) -> dict[str, str]:
     held_out = [judge.fingerprint for judge in held_out_judges(evaluate.judges, rewards)]
     return {
         **{stage: _stage_hash(stage) for stage in stages},
-        "backbones": settings.reward.backbones or default_backbones(generator),
+        "backbones": str(reward_settings(settings).backbones),
         "candidates": "sampled" if needs_candidates(settings) else "not needed",
         "extraction": extraction_code(),
         "family": plugins.fingerprint(plugins.full_reference(generator.family_name, FAMILIES, PLACE), PLACE),
@@ -77,10 +77,11 @@ def code_hashes(settings: Settings) -> dict[str, str]:
     }
 
 
-def default_backbones(generator: GeneratorSpec) -> str:
-    """Return `small` where the reward is to score a tiny generator's clips. Without prompts, no generator runs."""
-    is_tiny = generator.sampler.width * generator.sampler.height <= TINY_SIDE**2
-    return "small" if is_tiny and workspace.PROMPTS.exists() else "standard"
+def reward_settings(settings: Settings) -> RewardSettings:
+    """Fill in the backbones: `small` to score a tiny generator's clips. Without prompts, no generator runs."""
+    sampler = GeneratorSpec(settings.generator).sampler
+    usual = "small" if sampler.width * sampler.height <= TINY_SIDE**2 and workspace.PROMPTS.exists() else "standard"
+    return settings.reward.model_copy(update={"backbones": settings.reward.backbones or usual})
 
 
 def _stage_hash(stage: str) -> str:

@@ -20,11 +20,6 @@ NO_PROMPTS = "there are no training prompts (add some: anialign dataset add --pr
 def run(settings: Settings) -> None:
     store, prompts = open_store(settings), len(read_conditions("train"))
     with tracked("generate", settings, sampler_used(store.sampler)), atomic_write(workspace.CANDIDATES) as folder:
-        if prompts and settings.evaluate.render.loras:
-            from anialign.models.generators.lora.loading import check_loras
-
-            # Now, and not after days of sampling and training.
-            check_loras(store.generator.model, settings.evaluate.render.loras)
         candidates = _sample(settings, store, WHOLE)
         link_from_store(candidates.files, folder)
         candidates.write(folder)

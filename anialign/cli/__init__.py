@@ -19,7 +19,7 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 for command in (
-    *(running.demo, workspaces.init, workspaces.upgrade, running.run, running.up, running.worker),
+    *(running.demo, workspaces.init, workspaces.upgrade, running.check, running.run, running.up, running.worker),
     *(clips.validate, clips.score, clips.compare),
     datasets.rate,
     *(registry.export, registry.promote, registry.restore),

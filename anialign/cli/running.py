@@ -47,7 +47,7 @@ def run(
     target: Annotated[str | None, Argument(metavar="[STAGE]", help="Stop after this stage.")] = None,
     file: SettingsFile = None,
     assignments: Assignments = None,
-    dry_run: Annotated[bool, Option("--dry-run", help="Say what would run, why, and what it needs.")] = False,
+    dry_run: Annotated[bool, Option("--dry-run", help="Say what a run would cost, what would run, and why.")] = False,
     pilot: Annotated[int | None, Option(metavar="N", min=1, help="Try N prompts, and project the cost.")] = None,
     rounds: Annotated[int, Option(min=1, help="Align again from each promoted adapter, up to this round.")] = 1,
     on_workers: Annotated[bool, Option("--on-workers", help="Send GPU stages to PREFECT_API_URL's gpu pool.")] = False,
@@ -78,6 +78,36 @@ def run(
         print(outcome(registered=target in (None, "register")))
         print(f"Report: {workspace.REPORT_PAGE.resolve()}")
     return None
+
+
+@interruptible()
+def check(file: SettingsFile = None, assignments: Assignments = None) -> None:
+    """In a workspace: find what would stop a run, by taking one prompt through every GPU stage for a few steps."""
+    from anialign.flows.pending_settings import kept_if_finished, put_back_abandoned
+    from anialign.flows.preparation import prepare_run
+    from anialign.flows.upgrade import upgrade_workspace
+    from anialign.reports.summary import rehearsal_summary
+    from anialign.tasks.runtime.delivery import reaching_mlflow
+    from anialign.tasks.runtime.plan import Plan
+    from anialign.tasks.runtime.preflight import preflight, promotion_obstacles
+    from anialign.workspace.locking import exclusive_run
+
+    workspace.require_workspace()
+    with exclusive_run():
+        put_back_abandoned()
+        upgrade_workspace()
+        settings = settings_for(Path(), assignments, file)
+        with kept_if_finished(settings):
+            prepare_run(settings)
+            preflight(settings, workspace.stage_pools())
+            with reaching_mlflow() as client:
+                client.search_experiments(max_results=1)
+            if not workspace.PROMPTS.exists():
+                return print("Nothing is in the way of training the reward. There are no prompts to rehearse on.")
+            _run_stage("rehearse")
+    plan = Plan(settings)
+    obstacles = promotion_obstacles(plan.prompts)
+    return print("\n".join([rehearsal_summary(read_json(workspace.REHEARSAL)), *obstacles, "", plan.described()]))
 
 
 def up(
@@ -120,6 +150,7 @@ def _run_flow(settings: "Settings", target: str | None, on_workers: bool) -> Non
     from anialign.flows.pending_settings import kept_if_finished
     from anialign.flows.preparation import configure_prefect, prepare_run
     from anialign.tasks.runtime.delivery import delivering
+    from anialign.tasks.runtime.preflight import preflight
 
     stages, form = stages_up_to(target), Form.showing(settings_for(Path(), None), settings)
     with ExitStack() as stack:
@@ -127,9 +158,10 @@ def _run_flow(settings: "Settings", target: str | None, on_workers: bool) -> Non
         if not on_workers:
             stack.enter_context(kept_if_finished(settings))
             prepare_run(settings)
-            if not out_of_date(stages):
+            if not (pending := out_of_date(stages)):
                 with delivering():
                     return say("Everything is up to date.")
+            preflight(settings, pending)
         configure_prefect()
         from anialign.flows.pipeline import run_pipeline
 
@@ -139,32 +171,38 @@ def _run_flow(settings: "Settings", target: str | None, on_workers: bool) -> Non
 def _dry_run(settings: "Settings", target: str | None) -> None:
     from anialign.flows.graph import stages_up_to
     from anialign.flows.preparation import planned
-    from anialign.tasks.runtime.workload import described
+    from anialign.tasks.runtime.plan import Plan
 
     reasons = planned(settings, stages_up_to(target))
-    print("\n".join(f"{name}: {reason}" for name, reason in reasons.items()) or "Everything is up to date.")
     if "evaluate" in reasons or any(name.startswith(("generate", "finetune")) for name in reasons):
-        print(f"\n{described(settings)}")
+        print(f"{Plan(settings).described()}\n")
+    print("\n".join(f"{name}: {reason}" for name, reason in reasons.items()) or "Everything is up to date.")
 
 
 def _pilot(settings: "Settings", count: int, on_workers: bool) -> None:
-    import subprocess
-
     from anialign.flows.pending_settings import kept_if_finished
     from anialign.reports.summary import pilot_summary
-    from anialign.tasks.runtime.delivery import delivering_for_stages
-    from anialign.tasks.runtime.devices import raise_for, stage_command
-    from anialign.workspace.processes import child_environment, stop_trees
 
     if on_workers:
         raise UserError("A pilot times the machine that it runs on. Run it on a GPU machine, or set compute.launcher.")
     with kept_if_finished(settings):
         _run_flow(settings, "calibrate", on_workers)
-        say("▸ pilot")
-        with delivering_for_stages():
-            process = subprocess.Popen(stage_command(["pilot", str(count)], None), env=child_environment())
-            try:
-                raise_for(process.wait())
-            finally:
-                stop_trees([process])
+        _run_stage("pilot", str(count))
     print(pilot_summary(read_json(workspace.PILOT_REPORT)))
+
+
+def _run_stage(*arguments: str) -> None:
+    """Run a stage that is no part of the graph, on the devices that the others get."""
+    import subprocess
+
+    from anialign.tasks.runtime.delivery import delivering_for_stages
+    from anialign.tasks.runtime.devices import raise_for, stage_command
+    from anialign.workspace.processes import child_environment, stop_trees
+
+    say(f"▸ {arguments[0]}")
+    with delivering_for_stages():
+        process = subprocess.Popen(stage_command(arguments, None), env=child_environment())
+        try:
+            raise_for(process.wait())
+        finally:
+            stop_trees([process])

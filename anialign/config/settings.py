@@ -275,6 +275,8 @@ class Compute(Section):
     """Keep the transformer in main memory, and on the GPU only the block that is running."""
     compile: bool = False
     """Compile a full-size transformer's blocks, unless it is held in fp8."""
+    cpu: bool = False
+    """Let a full-size generator run without a GPU."""
     processes: int | None = Field(None, ge=1, le=256)
     """Processes on each machine that share a GPU stage. Empty: one for each visible GPU."""
     parallelism: Literal["ddp", "fsdp"] = "ddp"

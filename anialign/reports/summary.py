@@ -114,8 +114,8 @@ def pilot_summary(report: Mapping[str, Any]) -> str:
     lines = [
         f"{report['pairs']} of {report['prompts']} prompts gave a usable pair.",
         *(f"  {count} did not: {cause}" for cause, count in report["dropped"].items()),
-        f"The whole run is projected to take {_duration(sum(projected.values()))} on one {report['device']}:",
-        *(f"  {stage:9} {_duration(seconds)}" for stage, seconds in projected.items()),
+        f"The whole run is projected to take {duration_text(sum(projected.values()))} on one {report['device']}:",
+        *(f"  {stage:9} {duration_text(seconds)}" for stage, seconds in projected.items()),
     ]
     for run in report["sweep"]:
         figures = "no validation prompts to judge it by"
@@ -127,5 +127,19 @@ def pilot_summary(report: Mapping[str, Any]) -> str:
     return "\n".join(lines)
 
 
-def _duration(seconds: float) -> str:
-    return f"{seconds / 3600:,.1f} hours" if seconds > 3600 else f"{seconds:.0f} s"
+def duration_text(seconds: float) -> str:
+    if seconds > 3600:
+        return f"{seconds / 3600:,.1f} hours"
+    return f"{seconds / 60:.0f} min" if seconds > 600 else f"{seconds:.0f} s"
+
+
+def rehearsal_summary(report: Mapping[str, Any]) -> str:
+    pace, peaks = report["pace"], report["peak_bytes"]
+    lines = [
+        f"Every GPU stage and the export ran, on {report['processes']} × {report['device']}.",
+        f"A pass takes {pace['sampling_pass']:.3g} s in sampling and {pace['training_pass']:.3g} s in training. "
+        f"A clip takes {pace['decoding']:.3g} s to decode and {pace['score']:.3g} s to score.",
+    ]
+    if any(peaks.values()):
+        lines.append(f"Peak GPU memory: {', '.join(f'{name} {peak / 1e9:.1f} GB' for name, peak in peaks.items())}.")
+    return "\n".join(lines)

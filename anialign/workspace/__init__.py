@@ -55,6 +55,7 @@ MINING_REPORT = REPORTS / "mining.json"
 EVALUATION = REPORTS / "evaluation.json"
 REPORT_PAGE = REPORTS / "report.html"
 PILOT_REPORT = REPORTS / "pilot.json"
+REHEARSAL = REPORTS / "rehearsal.json"
 REGISTRATION = REPORTS / "registry.json"
 
 SAMPLES = Path("samples")

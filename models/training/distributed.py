@@ -1,6 +1,7 @@
 """The processes that share one training, joined by accelerate. There may be only one."""
 
 from collections.abc import Callable, Sequence
+from datetime import timedelta
 from typing import TypeVar
 
 import torch
@@ -10,12 +11,14 @@ from torch import Tensor
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
+# NCCL gives up after ten minutes, and one process can be that far behind in sampling a single validation clip.
+LONGEST_WAIT = timedelta(hours=6)
 
 
 class Distributed:
     def __init__(self) -> None:
         """Join the other processes. Do so before the model loads, since this sets the current device."""
-        self.state = PartialState(cpu=not torch.cuda.is_available())
+        self.state = PartialState(cpu=not torch.cuda.is_available(), timeout=LONGEST_WAIT)
         self.size, self.is_main = self.state.num_processes, self.state.is_main_process
 
     def shard(self, items: Sequence[Item]) -> list[Item]:

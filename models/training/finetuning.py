@@ -141,12 +141,16 @@ class Finetuning:
         )
 
     def save(self, training: "Training", outcome: "Outcome", out: Path, key: str | None = None) -> None:
+        """Say what the user should know of the outcome, and write the adapter."""
         if outcome.stopped:
             say(f"Stopped: {outcome.stopped}.")
         if outcome.kept < self.tuning.steps or outcome.strength != 1:
             say(f"Kept the weights of step {outcome.kept}, at strength {outcome.strength:g}.")
         if untrained := self._untrained_expert(training, outcome):
             say(f"The {untrained}.")
+        self.write(training, outcome, out, key)
+
+    def write(self, training: "Training", outcome: "Outcome", out: Path, key: str | None = None) -> None:
         start = self.generator.settings.start_adapter
         before = read_manifest(Path(start), "adapter") if start else {"round": 0, "drift": 1.0}
         kept = outcome.figures if outcome.kept else {"drift": before["drift"]}
@@ -160,7 +164,7 @@ class Finetuning:
             "steps": outcome.kept,
             "strength": outcome.strength,
             "stopped": outcome.stopped,
-            "untrained_expert": untrained,
+            "untrained_expert": self._untrained_expert(training, outcome),
             **{name: kept.get(name) for name in ("drift", "validation_gain")},
             "key": key,
         }

@@ -141,6 +141,8 @@ class Training:
         elif metrics.get("drift", 1) > limit:
             fault = f"drift reached {metrics['drift']:.2f} at step {step}, past finetune.max_drift ({limit:g})"
         elif step in validations:
+            # Validating takes an hour on a large model, and a kill gives no time to save.
+            self.pause()
             metrics |= self._validated(step)
         self.log(metrics)
         if due and not fault:

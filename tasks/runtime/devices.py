@@ -25,6 +25,8 @@ from anialign.workspace.processes import OWNER, child_environment
 STOP_SIGNALS = signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGQUIT
 """torchrun takes these over, and does not give them back."""
 LAUNCHED = "ANIALIGN_LAUNCHED"
+JOINED = ("finetune", "rehearse")
+"""The stages whose processes train together."""
 # torchrun stops every process when one fails, which is right for training alone.
 OUTLIVING_A_FAILURE = ("sh", "-c", '"$@" || echo "A process was lost. The others take up its work." >&2', "sh")
 
@@ -39,8 +41,8 @@ def prefetch(task: ModuleType, settings: Settings, shard: Shard) -> None:
 
 def on_devices(task: ModuleType, settings: Settings, arguments: Sequence[str], shard: Shard | None) -> None:
     """Run the stage. With a `shard`, only prefetch that part of its work, and write no output."""
-    node, count = _this_node(), settings.compute.processes or _gpu_count() or 1
-    if arguments[0] == "finetune" and count * node.count > 1:
+    node, count = this_node(), process_count(settings)
+    if arguments[0] in JOINED and count * node.count > 1:
         with ExitStack() if OWNER in os.environ else delivering_for_stages():
             return _torchrun(stage_command(arguments, None), count, node)
     if hasattr(task, "prefetch") and count > 1:
@@ -62,7 +64,7 @@ def _torchrun(command: Sequence[str], count: int, node: Shard) -> None:
     host, port = _rendezvous(node)
     options = [f"--nproc-per-node={count}", f"--nnodes={node.count}", f"--node-rank={node.index}"]
     options += [f"--master-addr={host}", f"--master-port={port}", "--no-python"]
-    threads = os.environ.get("OMP_NUM_THREADS") or str(max((os.cpu_count() or 1) // count, 1))
+    threads = os.environ.get("OMP_NUM_THREADS") or str(max(_cpu_count() // count, 1))
     environment, handlers = dict(os.environ), {number: signal.getsignal(number) for number in STOP_SIGNALS}
     # A process that fails has said why.
     logging.getLogger("torch.distributed.elastic").setLevel(logging.CRITICAL)
@@ -91,10 +93,19 @@ def _rendezvous(node: Shard) -> tuple[str, int]:
     return host, 20_000 + int(os.environ["SLURM_JOB_ID"]) % 10_000
 
 
-def _this_node() -> Shard:
+def this_node() -> Shard:
     """Return which of the tasks that `srun` started this is."""
     in_step = LAUNCHED in os.environ and "SLURM_STEP_NUM_TASKS" in os.environ
     return Shard(int(os.environ["SLURM_PROCID"]), int(os.environ["SLURM_STEP_NUM_TASKS"])) if in_step else WHOLE
+
+
+def process_count(settings: Settings) -> int:
+    return settings.compute.processes or _gpu_count() or 1
+
+
+def _cpu_count() -> int:
+    """Return the CPUs that this process may use. Under Slurm, `os.cpu_count` would give the whole node's."""
+    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
 
 
 def _gpu_count() -> int:

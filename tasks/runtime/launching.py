@@ -14,7 +14,7 @@ from anialign.config.settings import Settings
 from anialign.io.progress import say
 from anialign.models.work_queue import Shard
 from anialign.tasks.runtime.delivery import delivering_for_stages
-from anialign.tasks.runtime.devices import LAUNCHED, on_devices, prefetch, raise_for, stage_command
+from anialign.tasks.runtime.devices import JOINED, LAUNCHED, on_devices, prefetch, raise_for, stage_command, this_node
 from anialign.tasks.runtime.outputs import restore_store
 from anialign.workspace.locking import exclusive_run
 from anialign.workspace.processes import OWNER, child_environment, die_with_owner, stop_trees
@@ -27,7 +27,7 @@ def launch(settings: Settings, arguments: Sequence[str], shard: Shard | None = N
     # torchrun has started this process.
     if "RANK" in os.environ and shard:
         return prefetch(_task(name), settings, shard)
-    if "RANK" in os.environ and name == "finetune":
+    if "RANK" in os.environ and name in JOINED:
         return _task(name).run(settings, *item)
     with ExitStack() as stack:
         stack.enter_context(exclusive_run())
@@ -37,9 +37,17 @@ def launch(settings: Settings, arguments: Sequence[str], shard: Shard | None = N
         on_gpu = workspace.stage_pools().get(name, "gpu") == "gpu"
         if not on_gpu or (name == "finetune" and not _task(name).needs_devices(settings, *item)):
             return _task(name).run(settings, *item)
+        from anialign.tasks.runtime import preflight
+
         if settings.compute.launcher and LAUNCHED not in os.environ:
+            preflight.check_launcher(settings)
             stack.enter_context(ExitStack() if OWNER in os.environ else delivering_for_stages())
             return _through_launcher(settings.compute.launcher, stage_command(arguments, shard))
+        # Again here, for a bare `dvc repro`, a worker, and a cluster's node.
+        if name in preflight.GENERATOR_STAGES and workspace.PROMPTS.exists():
+            preflight.check_machine(settings, this_node().count)
+            if name == "generate":
+                preflight.check_later_stages(settings)
         return on_devices(_task(name), settings, arguments, shard)
 
 

@@ -1,20 +1,13 @@
-"""How much work a run's settings and data come to. `--dry-run` prints it, and a pilot puts times to it."""
+"""How much work a run's settings and data come to. A `Pace` puts times to it."""
 
 from dataclasses import dataclass
 
-from anialign import workspace
 from anialign.config.settings import Settings
-from anialign.data.splits import SPLITS
 from anialign.models.algorithms import ONLINE, ONLINE_DRAWS, name_of, needs_candidates, wanted_algorithms
 from anialign.models.evaluation.statistics import FEWEST_PROMPTS
-from anialign.models.generators import costs
 from anialign.models.generators.base import Sampler, Shortcuts, Tuning
 from anialign.models.generators.spec import GeneratorSpec
-from anialign.models.sampling.calibration import most_cost
 from anialign.models.training.selection import USUAL_STRENGTHS
-
-# The text encoder, the largest part after the transformers.
-ENCODER_BYTES, LIBRARY_BYTES = 11e9, 3e9
 
 
 @dataclass(frozen=True)
@@ -74,41 +67,3 @@ class Workload:
             test_clips=prompts["test"] * samples * (len(trainings) + 1),
             repeats=min(prompts["test"], FEWEST_PROMPTS) * (len(trainings) + 1) if samples == 1 else 0,
         )
-
-
-def described(settings: Settings) -> str:
-    from anialign.data.collection import Collection
-
-    collection, generator = Collection.of_workspace(settings), GeneratorSpec(settings.generator)
-    rows, preset, sampler = collection.rows("prompts"), generator.preset, generator.sampler
-    splits = rows.drop_duplicates(["prompt", "image_digest"])["split"].tolist() if len(rows) else []
-    counts, shortcuts = {split: splits.count(split) for split in SPLITS}, generator.shortcuts(settings.generate)
-    work, rank = Workload.of(counts, settings, generator, shortcuts), settings.finetune.rank or preset.tuning.rank
-    calibration = most_cost(settings, generator, counts["train"])
-    bound = ", less what calibration finds can be spared" if calibration else ""
-    tested = work.test_clips + work.repeats
-    disk = (work.candidates + work.held_out + tested) * costs.clip_bytes(preset, sampler)
-    gpu = costs.training_bytes(
-        generator.family, preset, sampler, rank, settings.generator.fp8, settings.compute.offload
-    )
-    weights = costs.weight_bytes(preset) + (0 if preset.small else ENCODER_BYTES)
-    lines = [
-        f"From nothing, with {settings.generator.model} at {sampler.width}×{sampler.height}, {sampler.frames} frames "
-        f"(clips in {workspace.SAMPLES}/ are not sampled again):",
-        *([f"  calibration at most {calibration:,} passes, once"] if calibration else []),
-        f"  candidates  {work.candidates:,} clips in {work.candidate_passes:,} transformer passes{bound}",
-        *(
-            f"  training    {name}: {training.steps:,} steps of {training.step_passes} passes, "
-            + (f"{training.rollouts:,} clips in {training.rollout_passes:,} passes, " if training.rollouts else "")
-            + f"and about {training.validation_clips} validation clips of {sampler.passes}"
-            for name, training in work.trainings.items()
-        ),
-        f"  evaluation  {tested:,} clips of {generator.rendering(settings.evaluate.render).passes} passes",
-        f"  disk        about {_size(disk)} of clips, beside at least {_size(weights)} of weights",
-        f"  memory      about {_size(gpu)} on each GPU, and {_size(weights + LIBRARY_BYTES)} of main memory",
-    ]
-    return "\n".join(lines)
-
-
-def _size(count: float) -> str:
-    return f"{count / 1e9:,.1f} GB" if count > 1e8 else f"{count / 1e6:.0f} MB"

@@ -54,7 +54,7 @@ def test_neither_driver_repeats_finished_work(finished, shell):
 def test_changing_beta_reruns_fine_tuning_and_what_follows_and_nothing_before(finished, copied, shell, load):
     params = (finished / "params.yaml").read_text()
     planned = shell("anialign", "run", "--dry-run", "--set", "finetune.beta=33", cwd=finished).stdout
-    assert [line.partition(":")[0] for line in planned.partition("\n\n")[0].splitlines()] == AFTER_BETA
+    assert [line.partition(":")[0] for line in planned.partition("\n\n")[2].splitlines()] == AFTER_BETA
     assert "16 clips in 128 transformer passes" in planned
     assert (finished / "params.yaml").read_text() == params
 
