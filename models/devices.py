@@ -59,3 +59,13 @@ def device_name(device: "torch.device") -> str:
     import torch
 
     return torch.cuda.get_device_name(device) if device.type == "cuda" else "CPU"
+
+
+def has_fast_bf16(device: "torch.device") -> bool:
+    """Return whether the device has native bf16, without which bf16 is slower than fp32."""
+    import torch
+
+    if device.type != "cuda":
+        return torch.cpu._is_avx512_bf16_supported()
+    with torch.cuda.device(device):
+        return torch.cuda.is_bf16_supported()

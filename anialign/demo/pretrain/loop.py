@@ -7,6 +7,8 @@ from pathlib import Path
 import torch
 from torch import Tensor, nn
 
+from anialign.models.devices import has_fast_bf16
+
 CHECKPOINT_EVERY = 200
 
 
@@ -30,7 +32,7 @@ def fit(model: nn.Module, loss_at: Callable[[int], Tensor], steps: int, rate: fl
     total = 0.0
     for step in range(first, steps):
         torch.manual_seed(step)
-        with torch.autocast(rest[0].device.type, torch.bfloat16):
+        with torch.autocast(rest[0].device.type, torch.bfloat16, enabled=has_fast_bf16(rest[0].device)):
             loss = loss_at(step)
         model.zero_grad()
         loss.backward()

@@ -17,6 +17,7 @@ from anialign.demo.pretrain.loop import fit
 from anialign.demo.pretrain.text import WIDTH, text_models
 from anialign.demo.scene import FRAMES, SIZE
 from anialign.demo.sprites.shots import ANSWERS, Shot, render
+from anialign.models.devices import has_fast_bf16
 
 CHANNELS, SHIFT = 32, 3.0
 CROP = 32
@@ -101,7 +102,7 @@ def encode_clips(vae: AutoencoderKLWan, clips: Tensor) -> tuple[Tensor, Tensor]:
     for batch in clips.split(BATCH):
         pixels = _signed(batch)
         start = torch.cat([pixels[:, :, :1], torch.zeros_like(pixels[:, :, 1:])], dim=2)
-        with torch.autocast(vae.device.type, torch.bfloat16):
+        with torch.autocast(vae.device.type, torch.bfloat16, enabled=has_fast_bf16(vae.device)):
             clip, image = vae.encode(torch.cat([pixels, start])).latent_dist.mean.chunk(2)
         latents.append(((clip - mean) / std).half())
         images.append(((image - mean) / std).half())

@@ -15,6 +15,7 @@ from torch import Tensor
 from torch.nn.functional import normalize
 
 from anialign.errors import UserError
+from anialign.models.devices import has_fast_bf16
 from anialign.models.hub import load_weights, model_folder
 from anialign.models.rewards.anime.features.footage import resized, scaled_to_area
 from anialign.models.rewards.anime.features.picture import Patches
@@ -27,7 +28,7 @@ class _Network:
     """This base class holds a model on the device that it was handed, in the fastest type there."""
 
     def _place(self, model: Any, device: torch.device) -> None:
-        self.device, self.dtype = device, torch.bfloat16 if _has_fast_bf16(device) else torch.float32
+        self.device, self.dtype = device, torch.bfloat16 if has_fast_bf16(device) else torch.float32
         self.model = model.to(self.device, self.dtype).eval()
 
     def _batch(self, images: Sequence[np.ndarray], mean: Sequence[float], std: Sequence[float]) -> Tensor:
@@ -176,14 +177,6 @@ def _pieces(text: str, tokenizer: Any, limit: int) -> list[str]:
     count = max(math.ceil(len(offsets) / (0.85 * limit)), 1)
     cuts = [0, *(offsets[len(offsets) * number // count][0] for number in range(1, count)), len(text)]
     return [text[start:end] for start, end in pairwise(cuts)]
-
-
-def _has_fast_bf16(device: torch.device) -> bool:
-    """Return whether the device has native bf16, without which bf16 is slower than fp32."""
-    if device.type != "cuda":
-        return torch.cpu._is_avx512_bf16_supported()
-    with torch.cuda.device(device):
-        return torch.cuda.is_bf16_supported()
 
 
 def _unit(vectors: Tensor) -> np.ndarray:
