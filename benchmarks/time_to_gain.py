@@ -63,7 +63,7 @@ class Point:
     motion_ratio: float = 1
     drift: float = 1
 
-    def as_good_as(self, other: "Point") -> bool:
+    def as_good_as(self, other: Point) -> bool:
         return (
             self.truth_gain >= other.truth_gain
             and self.motion_ratio >= other.motion_ratio

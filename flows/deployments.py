@@ -57,7 +57,7 @@ def deploy(settings: Settings) -> None:
 def _followed(parameters: dict[str, Any], settings: Settings) -> Form:
     try:
         return Form.model_validate(parameters["settings"]).following(settings)
-    except (KeyError, ValidationError, UserError):
+    except KeyError, ValidationError, UserError:
         return Form.showing(settings)
 
 

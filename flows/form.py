@@ -15,7 +15,7 @@ class Form(Settings):
     """Leave this as it is. It records params.yaml as the form showed it, so that only your changes are applied."""
 
     @classmethod
-    def showing(cls, stored: Settings, wanted: Settings | None = None) -> "Form":
+    def showing(cls, stored: Settings, wanted: Settings | None = None) -> Form:
         """Return the form that was opened with `stored`, and has been filled in with `wanted`."""
         return cls(**(wanted or stored).model_dump(), opened_with=json.dumps(differences(Settings(), stored)))
 
@@ -26,7 +26,7 @@ class Form(Settings):
         # The UI leaves an emptied box out, which gives the setting its default.
         return with_values(stored, differences(self._shown(), self), "settings")
 
-    def following(self, stored: Settings) -> "Form":
+    def following(self, stored: Settings) -> Form:
         """Return the form for a changed params.yaml. A value saved in the form stays until the file changes it too."""
         if self.opened_with is None:
             return Form.showing(stored)

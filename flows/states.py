@@ -21,7 +21,7 @@ logging.getLogger("prefect.flow_runs").addFilter(
 )
 
 
-def ends_in_state(work: Callable[Parameters, State | None]) -> Callable[Parameters, State]:
+def ends_in_state[**Parameters](work: Callable[Parameters, State | None]) -> Callable[Parameters, State]:
     """Wrap the function of a flow or a task, so that it returns a state for each error that needs no traceback."""
 
     @wraps(work)

@@ -11,7 +11,7 @@ SAME_RESULTS: dict[str, str] = {
     "7bfff3a0b422251e4b0ebb36": "",  # generators/stored_weights.py
     "892bc316151c81856e0fe070": "",  # generators/lora/layouts.py
     "c66755dff5675be6dfe9b6f7": "",  # generators/lora/weights.py
-    "04be7b648007f6f815f0143f": "",  # generators/lora/loading.py
+    "9c901df50b15a8699afe78cc": "",  # generators/lora/loading.py
     "18349b95b1a4ffa2616abb9f": "",  # generators/lora/adapter.py
     "a32a526a37c250cda677355b": "",  # generators/cogvideox/model.py
     "7f5d4fd348f0bc8cb45e6932": "",  # generators/wan/model.py
@@ -20,13 +20,13 @@ SAME_RESULTS: dict[str, str] = {
     "c2e4bd6b56c2cee008151250": "",  # training/rollouts.py
     "bde9d4fd8146bec18398d503": "",  # training/trainer.py
     "1ade0085014ddbe63e146a97": "",  # algorithms/__init__.py
-    "e96cde6d65bd7da849fa22b8": "",  # algorithms/base.py
+    "742fd2e682f909a5182cfc16": "",  # algorithms/base.py
     "ab5f3a051da35839707578e4": "",  # algorithms/dpo.py
     "4b1f5aee59ccb6872b022f78": "",  # algorithms/gapo.py
     "f4b03d35e483afa7a9f6c877": "",  # algorithms/sft.py
-    "a327762b0e07678faee79cef": "",  # training/probes.py
+    "e50019a6c204bee8d2e32f18": "",  # training/probes.py
     "f5ac12f375d13dbbe2103420": "",  # training/selection.py
-    "7a6860b1e0e75ff9495f3722": "",  # training/steering.py
+    "8b4dc4ade3c98b75c0458114": "",  # training/steering.py
     "4c0bf24fee236506517e1164": "",  # algorithms/online.py
 }
 """From a module's `source_digest` to that of earlier code that gives the same results. Empty: the first release's.

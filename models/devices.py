@@ -3,18 +3,18 @@
 import os
 import shutil
 import subprocess
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TYPE_CHECKING
 
 from anialign.errors import UserError
 
 if TYPE_CHECKING:
     import torch
 
-Device: TypeAlias = "torch.device | str | None"
+type Device = torch.device | str | None
 """None stands for this process's own. It is resolved only when a network loads, since importing torch takes seconds."""
 
 
-def resolve_device(device: Device = None) -> "torch.device":
+def resolve_device(device: Device = None) -> torch.device:
     """Return the device, with a GPU's index filled in.
 
     The current CUDA device belongs to a thread, so a bare "cuda" would mean GPU 0 in every rank's pool threads.
@@ -55,13 +55,13 @@ def require_gpu(model: str) -> None:
     )
 
 
-def device_name(device: "torch.device") -> str:
+def device_name(device: torch.device) -> str:
     import torch
 
     return torch.cuda.get_device_name(device) if device.type == "cuda" else "CPU"
 
 
-def has_fast_bf16(device: "torch.device") -> bool:
+def has_fast_bf16(device: torch.device) -> bool:
     """Return whether the device has native bf16, without which bf16 is slower than fp32."""
     import torch
 

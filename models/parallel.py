@@ -2,17 +2,14 @@
 
 from collections.abc import Callable, Hashable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import TypeVar
 
 from anialign.io.progress import track
 
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 # Past this, the threads mostly wait for the interpreter.
 MOST_WORKERS = 4
 
 
-def thread_map(work: Callable[[Item], Result], items: Sequence[Item], label: str) -> list[Result]:
+def thread_map[Item, Result](work: Callable[[Item], Result], items: Sequence[Item], label: str) -> list[Result]:
     """Do the work in a pool of threads, and return the results in order."""
     if not items:
         return []
@@ -31,7 +28,7 @@ def thread_map(work: Callable[[Item], Result], items: Sequence[Item], label: str
         torch.set_num_threads(cores)
 
 
-def in_batches(items: Sequence[Item], kind: Callable[[Item], Hashable], most: int) -> list[list[Item]]:
+def in_batches[Item](items: Sequence[Item], kind: Callable[[Item], Hashable], most: int) -> list[list[Item]]:
     """Return batches of at most `most` items, each of one kind."""
     kinds: dict[Hashable, list[Item]] = {}
     for item in items:
@@ -39,5 +36,5 @@ def in_batches(items: Sequence[Item], kind: Callable[[Item], Hashable], most: in
     return [batch for alike in kinds.values() for batch in batched(alike, most)]
 
 
-def batched(items: Sequence[Item], length: int) -> list[list[Item]]:
+def batched[Item](items: Sequence[Item], length: int) -> list[list[Item]]:
     return [list(items[first : first + length]) for first in range(0, len(items), length)]

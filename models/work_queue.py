@@ -9,7 +9,7 @@ from filelock import FileLock, Timeout
 
 from anialign.io.files import digest
 from anialign.io.progress import track
-from anialign.models.parallel import Item, Result, thread_map
+from anialign.models.parallel import thread_map
 
 
 @dataclass(frozen=True)
@@ -22,7 +22,7 @@ class WorkQueue:
     folder: Path | None
     """None for a process that works alone."""
 
-    def map(
+    def map[Item, Result](
         self, work: Callable[[Item], Result], items: Sequence[Item], label: str, threads: bool = True
     ) -> list[Result]:
         """Return every item's result, in order. An item is known to the other processes by its `repr`."""
@@ -73,7 +73,7 @@ class Shard:
     def __str__(self) -> str:
         return f"{self.index}/{self.count}"
 
-    def of(self, items: Sequence[Item]) -> Sequence[Item]:
+    def of[Item](self, items: Sequence[Item]) -> Sequence[Item]:
         """Return every `count`th item, so that a run of new items is spread over all the shards."""
         return items[self.index :: self.count]
 

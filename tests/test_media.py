@@ -158,3 +158,15 @@ def test_a_huge_picture_is_refused_before_it_is_decoded(tmp_path):
     Image.new("1", (9000, 9000)).save(tmp_path / "huge.png")
     with pytest.raises(BadMedia, match="over 80 megapixels"):
         read_image(tmp_path / "huge.png")
+
+
+def test_a_title_that_is_not_utf_8_does_not_matter(drawn, tmp_path):
+    clip, titled = drawn()[0], tmp_path / "titled.mp4"
+    with av.open(clip) as source, av.open(titled, "w") as copy:
+        copy.metadata["title"] = "TITLE!"
+        stream = copy.add_stream_from_template(source.streams.video[0])
+        for packet in (packet for packet in source.demux() if packet.dts is not None):
+            packet.stream = stream
+            copy.mux(packet)
+    titled.write_bytes(titled.read_bytes().replace(b"TITLE!", "題名前".encode("shift_jis")))
+    assert (read_frames(titled) == read_frames(clip)).all()

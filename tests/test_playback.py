@@ -117,7 +117,8 @@ def test_times_on_no_grid_are_sampled_where_they_fall(tmp_path):
 def test_transparent_video_is_on_white(tmp_path, name, codec, pix_fmt):
     frames = np.zeros((3, 32, 96, 4), np.uint8)
     frames[:, :, 32:64, 3], frames[:, :, 64:] = 128, (0, 0, 200, 255)
-    frames[1, :4, 90:, :3] = 255
+    # In opposite corners, since Pillow writes only the box that has changed, even where the rest is disposed of.
+    frames[1, [0, -1], [0, -1]] = 255
     if codec:
         encode(tmp_path / name, frames, codec, {"auto-alt-ref": "0"}, pix_fmt=pix_fmt)
     else:

@@ -63,7 +63,7 @@ class Generator:
 
         requests = _requests(conditions, seeds)
         with self._sampled(requests) as takes:
-            return list(map(loaded, takes, requests))
+            return list(map(loaded, takes, requests, strict=True))
 
     def save(
         self, conditions: Condition | Iterable[Condition], files: File | Iterable[File], seeds: int | Iterable[int] = 0

@@ -37,7 +37,7 @@ class Reward:
         self.model, self.device = model, device
 
     @classmethod
-    def load(cls, ref: File = "standard", characters: File | None = None, device: Device = None) -> "Reward":
+    def load(cls, ref: File = "standard", characters: File | None = None, device: Device = None) -> Reward:
         """`ref` is a reward folder, an MLflow URI, or a backbone preset (with the default heads).
 
         `characters` is a folder of reference pictures, in place of any that the reward came with.
@@ -59,13 +59,13 @@ class Reward:
         weights: Mapping[str, float] | None = None,
         device: Device = None,
         options: Options | None = None,
-    ) -> "Reward":
+    ) -> Reward:
         """Return a reward of plug-ins alone. Each is a function, a class or `package.module:name`, and weighs 1."""
         return cls(CompositeReward(None), device).with_plugins(plugins, weights, options)
 
     def with_plugins(
         self, plugins: Plugins, weights: Mapping[str, float] | None = None, options: Options | None = None
-    ) -> "Reward":
+    ) -> Reward:
         """Return this reward with more plug-ins."""
         if not (isinstance(plugins, Mapping) and plugins and isinstance(weights or {}, Mapping)):
             raise UserError('Give plug-ins and weights by name, as in Reward.of({"mine": function}, {"mine": 2}).')
@@ -101,7 +101,13 @@ class Reward:
         """
         listed = [clips] if isinstance(clips, str | PathLike | Sample) else list(clips)
         items = list(
-            map(_item, listed, _per_clip(prompts, len(listed), "prompts"), _per_clip(images, len(listed), "images"))
+            map(
+                _item,
+                listed,
+                _per_clip(prompts, len(listed), "prompts"),
+                _per_clip(images, len(listed), "images"),
+                strict=True,
+            )
         )
         rows = [
             row for rows in thread_map(self._rows, batched(items, self.model.batch_size), "scoring") for row in rows

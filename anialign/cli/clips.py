@@ -121,7 +121,7 @@ def compare(
         raise UserError("\n".join(evaluation["bad_clips"]))
 
 
-def _load_reward(ref: str | None, characters: Path | None, assignments: list[str]) -> "Reward":
+def _load_reward(ref: str | None, characters: Path | None, assignments: list[str]) -> Reward:
     from anialign.api.reward import Reward
     from anialign.config.params import parse_assignments
     from anialign.config.settings import Settings

@@ -144,7 +144,7 @@ def stage(arguments: list[str], shard: str | None = None) -> None:
     launch(read_settings(workspace.PARAMS), arguments, Shard.parse(shard) if shard else None)
 
 
-def _run_flow(settings: "Settings", target: str | None, on_workers: bool) -> None:
+def _run_flow(settings: Settings, target: str | None, on_workers: bool) -> None:
     from anialign.flows.form import Form
     from anialign.flows.graph import out_of_date, stages_up_to
     from anialign.flows.pending_settings import kept_if_finished
@@ -168,7 +168,7 @@ def _run_flow(settings: "Settings", target: str | None, on_workers: bool) -> Non
         return run_pipeline(form, target, on_workers)
 
 
-def _dry_run(settings: "Settings", target: str | None) -> None:
+def _dry_run(settings: Settings, target: str | None) -> None:
     from anialign.flows.graph import stages_up_to
     from anialign.flows.preparation import planned
     from anialign.tasks.runtime.plan import Plan
@@ -179,7 +179,7 @@ def _dry_run(settings: "Settings", target: str | None) -> None:
     print("\n".join(f"{name}: {reason}" for name, reason in reasons.items()) or "Everything is up to date.")
 
 
-def _pilot(settings: "Settings", count: int, on_workers: bool) -> None:
+def _pilot(settings: Settings, count: int, on_workers: bool) -> None:
     from anialign.flows.pending_settings import kept_if_finished
     from anialign.reports.summary import pilot_summary
 

@@ -82,7 +82,7 @@ def upgrade() -> None:
     upgrade_everything()
 
 
-def import_settings(settings: "Settings", assignments: list[str] | None, file: str | None = None) -> "Settings":
+def import_settings(settings: Settings, assignments: list[str] | None, file: str | None = None) -> Settings:
     """Return the settings to read a user's tables with, which know what came only from `params.yaml`."""
     from anialign.config.params import parse_assignments, read_changes
     from anialign.config.settings import merge
@@ -93,7 +93,7 @@ def import_settings(settings: "Settings", assignments: list[str] | None, file: s
     return for_import(settings, changes)
 
 
-def checked_tables(given: dict[str, Path | None], settings: "Settings") -> dict[str, "Table"]:
+def checked_tables(given: dict[str, Path | None], settings: Settings) -> dict[str, Table]:
     """Read and check the tables. Their media stay readable from another working directory."""
     from anialign.data.checks import checked_file
     from anialign.data.table import refuse_problems
@@ -105,7 +105,7 @@ def checked_tables(given: dict[str, Path | None], settings: "Settings") -> dict[
     return tables
 
 
-def add_to_workspace(tables: dict[str, "Table"], settings: "Settings", takes: Sequence["Take"] = ()) -> None:
+def add_to_workspace(tables: dict[str, Table], settings: Settings, takes: Sequence[Take] = ()) -> None:
     from anialign.data.importing import add_tables
     from anialign.flows.data_version import record_data_version
     from anialign.tasks.runtime.last_dataset import recorded_splits
@@ -116,9 +116,7 @@ def add_to_workspace(tables: dict[str, "Table"], settings: "Settings", takes: Se
     say("\n".join(report))
 
 
-def settings_for(
-    folder: Path, assignments: list[str] | None, file: str | None = None, **defaults: object
-) -> "Settings":
+def settings_for(folder: Path, assignments: list[str] | None, file: str | None = None, **defaults: object) -> Settings:
     from anialign.config.params import anchored, parse_assignments, read_changes, read_settings
     from anialign.config.settings import Settings
     from anialign.models.generators.spec import GeneratorSpec

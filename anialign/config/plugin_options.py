@@ -103,7 +103,7 @@ def checked_options(use: str, options: Any) -> dict[str, Any]:
     given = {name: value for name, value in options.items() if value is not None}
     try:
         given = json.loads(json.dumps(given, allow_nan=False))
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         raise ValueError("options can hold only text, finite numbers, booleans, lists and mappings") from None
     # For any plug-in, since the key itself is easily pasted here, and `use` may be misspelt.
     if "key_variable" in given and not KEY_VARIABLE.fullmatch(str(given["key_variable"])):

@@ -310,7 +310,7 @@ class Settings(Section):
     evaluate: EvaluateSettings = EvaluateSettings()
     compute: Compute = Compute()
 
-    def changed(self, changes: Mapping[str, Any], place: str = "--set") -> "Settings":
+    def changed(self, changes: Mapping[str, Any], place: str = "--set") -> Settings:
         values = self.model_dump()
         merge(values, changes)
         try:

@@ -29,7 +29,7 @@ class Collection:
     """These record the splits that rows have had."""
 
     @classmethod
-    def of_workspace(cls, settings: Settings, records: list[SplitRecord] | None = None) -> "Collection":
+    def of_workspace(cls, settings: Settings, records: list[SplitRecord] | None = None) -> Collection:
         tables = [(kind, checked_file(kind, path, settings)) for kind, path in FILES.items() if path.exists()]
         answers = standing_answers(workspace.ANSWERS)
         judged = any(kind in ("ratings", "votes") for kind, _ in tables)

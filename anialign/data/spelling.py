@@ -47,7 +47,7 @@ def _spellings_in(folder: Path, name: str) -> list[str]:
             return [name] if (folder / name).exists() else []
         status = folder.stat()
         names = _names_by_composed(folder.absolute(), status.st_mtime_ns, status.st_size).get(composed(name), [])
-    except (OSError, ValueError):
+    except OSError, ValueError:
         return []
     return sorted(names, key=lambda spelling: (spelling != name, spelling))
 

@@ -72,7 +72,7 @@ class Table:
         self.origin = self.path.resolve()
 
     @classmethod
-    def of(cls, path: Path, records: Sequence[Mapping[str, str]], unit: str = "line") -> "Table":
+    def of(cls, path: Path, records: Sequence[Mapping[str, str]], unit: str = "line") -> Table:
         names = list(dict.fromkeys(name for record in records for name in record))
         columns = {name: [record.get(name, "") for record in records] for name in names}
         rows = _frame(columns, range(1, len(records) + 1))

@@ -23,7 +23,7 @@ class Faults:
     wrong_action: str | None = None
 
     @classmethod
-    def draw(cls, scene: Scene, rng: random.Random) -> "Faults":
+    def draw(cls, scene: Scene, rng: random.Random) -> Faults:
         def grade() -> float:
             return rng.uniform(0.25, 1) if rng.random() < 0.45 else 0
 

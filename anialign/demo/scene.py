@@ -78,7 +78,7 @@ class Scene:
     action: str
 
     @classmethod
-    def numbered(cls, number: int) -> "Scene":
+    def numbered(cls, number: int) -> Scene:
         choose = random.Random(number).choice
         return cls(
             hair=choose(list(HAIR)),

@@ -5,9 +5,7 @@ import sys
 import time
 from collections.abc import Collection, Iterator
 from datetime import timedelta
-from typing import TypeVar
 
-Item = TypeVar("Item")
 SECONDS_BETWEEN_LINES = 5
 PROGRESS_LINE = re.compile(r".*: (\d+)/(\d+), .* left")
 
@@ -16,7 +14,7 @@ def say(message: str) -> None:
     print(message, file=sys.stderr, flush=True)
 
 
-def track(items: Collection[Item], label: str, earlier: int = 0) -> Iterator[Item]:
+def track[Item](items: Collection[Item], label: str, earlier: int = 0) -> Iterator[Item]:
     """Yield the items, and say now and then how many are done. `earlier` counts those done before a break."""
     start = last_said = time.monotonic()
     for done, item in enumerate(items, 1):

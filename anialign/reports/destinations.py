@@ -50,7 +50,7 @@ def _check(path: Path, is_ours: Callable[[Path], bool], ours: str) -> None:
     try:
         # An empty file holds nothing to lose, and is what `mktemp` makes.
         replaceable = not path.exists() or (path.is_file() and (not path.stat().st_size or is_ours(path)))
-    except (ValueError, TypeError, OSError):
+    except ValueError, TypeError, OSError:
         replaceable = False
     if not replaceable:
         raise UserError(f"{path} is not {ours}, so it is not overwritten. Name another place, or move it away.")

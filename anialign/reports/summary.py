@@ -59,7 +59,7 @@ def summary(evaluation: Mapping[str, Any]) -> str:
     ]
     header = [["", *(measure.replace("_", " ") for measure in shown)]] if rows else []
     widths = [max(map(len, column)) for column in zip(*header, *rows, strict=True)]
-    lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in header + rows]
+    lines = ["  ".join(map(str.ljust, row, widths, strict=True)).rstrip() for row in header + rows]
     further = [f"Also: {reason}." for reason in evaluation["reasons"][MOST_REASONS:]]
     simulated = ["The ratings behind this reward are simulated."] if evaluation["simulated_ratings"] else []
     return "\n".join([*lines, verdict(evaluation), *further, *simulated])

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import ClassVar, Protocol, TypeVar
+from typing import ClassVar, Protocol
 
 import numpy as np
 from torch import Tensor
@@ -11,8 +11,6 @@ from torch import Tensor
 from anialign import plugins
 from anialign.errors import UserError
 from anialign.models.algorithms import ALGORITHMS, PLACE
-
-Item = TypeVar("Item")
 
 
 class Clip(Protocol):
@@ -66,10 +64,10 @@ def margin(policy: Tensor, reference: Tensor) -> Tensor:
     return (policy[:, 0] - reference[:, 0]) - (policy[:, -1] - reference[:, -1])
 
 
-def in_epochs(items: Sequence[Item], seed: int, step: int, size: int) -> list[Item]:
+def in_epochs[Item](items: Sequence[Item], seed: int, step: int, size: int) -> list[Item]:
     """Return the items of a step, which counts from 1. Each epoch goes through all of them in a fresh order."""
     places = (divmod(position, len(items)) for position in range((step - 1) * size, step * size))
-    return [items[np.random.default_rng([seed, epoch]).permutation(len(items))[place]] for epoch, place in places]
+    return [items[int(np.random.default_rng([seed, epoch]).permutation(len(items))[place])] for epoch, place in places]
 
 
 def load_algorithm(algorithm: str | Algorithm | type[Algorithm]) -> Algorithm:

@@ -146,7 +146,7 @@ class Family(ABC):
     comfyui_node: ClassVar[str] = "a LoRA loader"
 
     @abstractmethod
-    def model_class(self) -> type["GeneratorModel"]:
+    def model_class(self) -> type[GeneratorModel]:
         """Return the class that samples and denoises. Import it in here, so that commands start quickly."""
 
     def preset_of_folder(self, folder: Path, index: Config, transformer: Config) -> Preset | None:

@@ -20,11 +20,11 @@ class Limits:
     only_size: Size | None = None
 
     @classmethod
-    def fixed(cls, width: int, height: int, frames: int) -> "Limits":
+    def fixed(cls, width: int, height: int, frames: int) -> Limits:
         return cls(range(0), range(0), range(frames, frames + 1), (width, height))
 
     @classmethod
-    def up_to(cls, multiple: int, longest: int, frame_step: int, most_frames: int) -> "Limits":
+    def up_to(cls, multiple: int, longest: int, frame_step: int, most_frames: int) -> Limits:
         sides = range(multiple, longest + 1, multiple)
         return cls(sides, sides, range(frame_step + 1, most_frames + 1, frame_step))
 

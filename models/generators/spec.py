@@ -163,7 +163,7 @@ class GeneratorSpec:
         files = [file for place in self._replaced().values() for file in weight_files(place)]
         return digest(pipeline, *map(remembered_digest, files)) if files else pipeline
 
-    def parts(self, download: bool = True, shared: bool = False) -> "Parts":
+    def parts(self, download: bool = True, shared: bool = False) -> Parts:
         """Return the pipeline's parts. Without `download`, weights that are on the hub may be missing."""
         from anialign.models.generators.parts import Parts
 
@@ -217,7 +217,7 @@ class LazyGenerator(GeneratorSpec):
     """A generator whose code and weights load only when something has to be computed."""
 
     @cached_property
-    def model(self) -> "GeneratorModel":
+    def model(self) -> GeneratorModel:
         parts, device = self.parts(shared=not self.preset.small), resolve_device(self.device)
         with self.blamed("when its model was made"):
             return self.family.model_class()(parts, self.preset, self.sampler, self.compute, device, self.settings.fp8)

@@ -47,7 +47,7 @@ class Sample:
         if len(self.frames) < 2 or not self.fps > 0:
             raise UserError(f"{self.name}: a clip needs two frames or more, and an fps above 0.")
 
-    def load(self) -> "Sample":
+    def load(self) -> Sample:
         """Return a copy, which a plug-in may draw on."""
         first, last = (None if image is None else image.copy() for image in (self.image, self.last_image))
         return Sample(self.frames.copy(), self.fps, self.prompt, first, last, self.name)

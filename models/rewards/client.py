@@ -2,7 +2,7 @@
 
 import os
 import re
-from typing import Any, TypeVar
+from typing import Any
 
 import requests
 from pydantic import BaseModel, ValidationError
@@ -12,7 +12,6 @@ from urllib3 import Retry
 from anialign.config.plugin_options import ServerOptions
 from anialign.errors import PluginError, RewardUnavailable, UserError
 
-Reply = TypeVar("Reply", bound=BaseModel)
 RETRIED = (408, 429, 500, 502, 503, 504)
 # After these, the server may well score another clip.
 CLIP_AT_FAULT = (400, 413, 422, 500)
@@ -34,7 +33,7 @@ class Client:
         self._session = requests.Session()
         self._session.mount(f"{self.url.partition(':')[0]}://", HTTPAdapter(1, options.batch, retry))
 
-    def post(self, body: dict[str, Any], reply: type[Reply]) -> Reply:
+    def post[Reply: BaseModel](self, body: dict[str, Any], reply: type[Reply]) -> Reply:
         # No error has a cause attached, since a traceback would print that with the key still in it.
         try:
             # A redirect would take the clips to a server that the user did not name.

@@ -74,7 +74,7 @@ class CompositeReward(RewardModel):
         }
         write_manifest(folder, "reward", manifest | {"plugins": plugins})
 
-    def with_characters(self, folder: Path) -> "CompositeReward":
+    def with_characters(self, folder: Path) -> CompositeReward:
         assert self.anime is not None
         return CompositeReward(replace(self.anime, cast=folder), self.plugins)
 

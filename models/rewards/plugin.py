@@ -77,7 +77,7 @@ class PluginReward(RewardModel):
             return digest(code, self._scoring_options, folder_digest(Path(model), CHAT_SUFFIXES))
         return digest(code, self._scoring_options) if self.options else code
 
-    def scores_as(self, other: "PluginReward") -> bool:
+    def scores_as(self, other: PluginReward) -> bool:
         """Return whether both are the same code with the same options, apart from those that change no score."""
         return self._plugin is other._plugin and self._scoring_options == other._scoring_options
 

@@ -41,7 +41,7 @@ class Remote:
             score = cached("remote", key, lambda: {"score": self._scores([sample])[0]})["score"]
             return None if np.isnan(score) else float(score)
 
-        return list(map(stored, keys, encoded))
+        return list(map(stored, keys, encoded, strict=True))
 
     def _scores(self, samples: list[dict[str, Any]]) -> np.ndarray:
         """Return the server's scores, with NaN for null."""

@@ -40,11 +40,11 @@ class GroupMeans:
     acting: float
 
     @classmethod
-    def of(cls, groups: Groups) -> "GroupMeans":
+    def of(cls, groups: Groups) -> GroupMeans:
         best, worst = (fmean(end(clip.reward for clip in group) for group in groups) for end in (max, min))
         return cls(best, best - worst, fmean(clip.acting for group in groups for clip in group))
 
-    def as_good_as(self, ordinary: "GroupMeans") -> bool:
+    def as_good_as(self, ordinary: GroupMeans) -> bool:
         """Return whether drafts keep enough of the gap, the motion and the winners, which the model learns to make."""
         return (
             self.best >= ordinary.best - (1 - KEPT_GAP) * ordinary.gap

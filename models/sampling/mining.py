@@ -41,7 +41,7 @@ class MinedPair:
 
 
 def mine_pairs(
-    groups: Sequence["ScoredGroup"], settings: MineSettings, picks: Sequence[Mapping[str, Any]] = ()
+    groups: Sequence[ScoredGroup], settings: MineSettings, picks: Sequence[Mapping[str, Any]] = ()
 ) -> tuple[list[MinedPair], Counter[str]]:
     """Return the pairs, and how many groups gave none, by cause. A pick names its best clip `left`, by content."""
     pairs, dropped, net_picks = [], Counter[str](), Counter[str]()

@@ -30,7 +30,7 @@ MIN_GAP, MOTION_FLOOR = 0.01, 0.9
 class Preview:
     scored: dict[int, list[Scored]]
     """The group's sound clips, by the number of steps that they had had."""
-    predictions: dict[StoredSample, Sequence["Tensor"]]
+    predictions: dict[StoredSample, Sequence[Tensor]]
     pass_seconds: float
     scoring_seconds: float
     """The seconds that decoding and scoring one clip's preview take."""
@@ -129,7 +129,7 @@ class Previews:
         # The first release stored the places alone.
         return {"kept": stored, "reward": None} if isinstance(stored, list) else stored
 
-    def _score_latents(self, batch: Sequence[StoredSample], prompt: str, all_latents: "Tensor") -> list[Scored]:
+    def _score_latents(self, batch: Sequence[StoredSample], prompt: str, all_latents: Tensor) -> list[Scored]:
         decoded, sound = self.store.generator.model.decode(all_latents), []
         with tempfile.TemporaryDirectory(prefix="preview-") as folder:
             for sample, latents, frames in zip(batch, all_latents, decoded, strict=True):

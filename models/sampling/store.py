@@ -17,7 +17,7 @@ from anialign.io.progress import say
 from anialign.io.video import clip_digest, write_video
 from anialign.models.generators.base import Sampler
 from anialign.models.generators.spec import LazyGenerator, lora_digests
-from anialign.models.parallel import Item, Result, in_batches
+from anialign.models.parallel import in_batches
 from anialign.models.rewards.base import Take
 from anialign.models.work_queue import ALONE, WorkQueue
 
@@ -116,7 +116,7 @@ class SampleStore:
         self.folder, self.generator, self.sampler, self.queue = folder, generator, sampler or generator.sampler, queue
         self._sound = self._failed = 0
 
-    def with_sampler(self, sampler: Sampler) -> "SampleStore":
+    def with_sampler(self, sampler: Sampler) -> SampleStore:
         return SampleStore(self.folder, self.generator, sampler, self.queue)
 
     def fetch(self, requests: Sequence[Request], label: str, adapter: tuple[Lora, ...] = ()) -> list[StoredSample]:
@@ -219,7 +219,7 @@ class SampleStore:
             sample_rest, [batch for batch in batches if not all(map(skipped, batch))], f"{label}, sampling batches"
         )
 
-    def map(self, work: Callable[[Item], Result], items: Sequence[Item], label: str) -> list[Result]:
+    def map[Item, Result](self, work: Callable[[Item], Result], items: Sequence[Item], label: str) -> list[Result]:
         """Do work that calls the generator, in as many threads as suit it."""
         model = self.generator.model
         # Loaded here, or each thread would load its own.
@@ -227,7 +227,7 @@ class SampleStore:
         # A GPU needs no threads to keep it busy, and a large model fills its device.
         return self.queue.map(work, items, label, model.batch > 1 and model.device.type == "cpu" and model.thread_safe)
 
-    def inputs(self, batch: Sequence[StoredSample]) -> tuple["Conditioning", "Tensor", list[int], Sampler]:
+    def inputs(self, batch: Sequence[StoredSample]) -> tuple[Conditioning, Tensor, list[int], Sampler]:
         """Return the arguments of `GeneratorModel.sample`."""
         from safetensors.torch import load_file
 
@@ -241,7 +241,7 @@ class SampleStore:
         self,
         batch: Sequence[StoredSample],
         out: Path,
-        known: "Predictions" = (),
+        known: Predictions = (),
         skipped: Callable[[StoredSample], bool] = lambda _: False,
     ) -> None:
         model = self.generator.model
@@ -309,7 +309,7 @@ class SampleStore:
             return image.size, bool(sample.image), bool(sample.last_image)
 
 
-def _write_tensors(path: Path, tensors: Mapping[str, "Tensor"]) -> None:
+def _write_tensors(path: Path, tensors: Mapping[str, Tensor]) -> None:
     from safetensors.torch import save_file
 
     with atomic_write(path) as partial:

@@ -54,7 +54,7 @@ def _load(path: Path) -> TrainingState | None:
         with zipfile.ZipFile(path) as archive:
             if damaged := archive.testzip():
                 raise zipfile.BadZipFile(damaged)
-    except (zipfile.BadZipFile, EOFError, OSError):
+    except zipfile.BadZipFile, EOFError, OSError:
         say(f"{path} is damaged, and is not used.")
         return None
     return TrainingState(*torch.load(path, map_location="cpu", weights_only=True))

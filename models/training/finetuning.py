@@ -52,7 +52,7 @@ def training_fingerprint(algorithm: str) -> list[str]:
 @dataclass(frozen=True)
 class Finetuning:
     generator: LazyGenerator
-    algorithm: "str | Algorithm"
+    algorithm: str | Algorithm
     folder: Path
     """The folder that holds the candidates' files."""
     candidates: Candidates
@@ -98,8 +98,8 @@ class Finetuning:
         return {name: value for name, value in asdict(self.tuning).items() if name in FinetuneSettings.model_fields}
 
     def training(
-        self, work: Path, distributed: "Distributed", log: Callable[[dict[str, float]], None] = lambda _: None
-    ) -> "Training":
+        self, work: Path, distributed: Distributed, log: Callable[[dict[str, float]], None] = lambda _: None
+    ) -> Training:
         """Load the model, and return the training, which resumes from any checkpoint in `work`."""
         from anialign.models.algorithms.base import Example, load_algorithm
         from anialign.models.generators.lora.adapter import Adapter
@@ -119,7 +119,7 @@ class Finetuning:
         samples = [sample for group in self.candidates.held_out for sample in group.samples]
         held_out = [StoredClip(folder / sample.condition, folder / sample.latents) for sample in samples]
 
-        def batch(step: int) -> Sequence["Example"]:
+        def batch(step: int) -> Sequence[Example]:
             with plugins.blamed(f"The algorithm {self.name}", f"at step {step}"):
                 examples = list(algorithm.batch(data, step, tuning.pairs_per_step))
             if not examples or not all(isinstance(example, Example) for example in examples):
@@ -135,12 +135,13 @@ class Finetuning:
         adapter = Adapter(generator.model, tuning, seed, generator.start)
         trainer = Trainer(adapter, algorithm, tuning, seed, distributed, generator.blamed)
         validate = data.validate if tuning.validations and held_out else None
-        probe_clips = held_out or [pair.clips[0] for pair in pairs] or data.first_clips()
+        winners = [pair.clips[0] for pair in pairs]
+        probe_clips = winners if held_out or winners else data.first_clips()
         return Training(
             trainer, batch, held_out, work, settings.finetune, log, validate, bool(generator.start), probe_clips
         )
 
-    def save(self, training: "Training", outcome: "Outcome", out: Path, key: str | None = None) -> None:
+    def save(self, training: Training, outcome: Outcome, out: Path, key: str | None = None) -> None:
         """Say what the user should know of the outcome, and write the adapter."""
         if outcome.stopped:
             say(f"Stopped: {outcome.stopped}.")
@@ -150,7 +151,7 @@ class Finetuning:
             say(f"The {untrained}.")
         self.write(training, outcome, out, key)
 
-    def write(self, training: "Training", outcome: "Outcome", out: Path, key: str | None = None) -> None:
+    def write(self, training: Training, outcome: Outcome, out: Path, key: str | None = None) -> None:
         start = self.generator.settings.start_adapter
         before = read_manifest(Path(start), "adapter") if start else {"round": 0, "drift": 1.0}
         kept = outcome.figures if outcome.kept else {"drift": before["drift"]}
@@ -173,7 +174,7 @@ class Finetuning:
             training.trainer.adapter.save([folder / name for name in ADAPTER_FILES], outcome.strength)
             write_json(folder / "history.json", outcome.history)
 
-    def _untrained_expert(self, training: "Training", outcome: "Outcome") -> str | None:
+    def _untrained_expert(self, training: Training, outcome: Outcome) -> str | None:
         """Return which of two experts no kept step has trained, and why."""
         spans, least_noise = training.trainer.model.spans, self.tuning.least_noise
         idle = set(range(len(spans))) - {step.get("expert", 0) for step in outcome.history[: outcome.kept]}

@@ -1,7 +1,6 @@
 """A few clips under fixed noise, spread evenly over the schedule, on which training measures how far it has gone."""
 
 from collections.abc import Callable, Sequence
-from typing import TypeVar
 
 from anialign.models.algorithms.base import Clip
 from anialign.models.generators.model import GeneratorModel
@@ -9,10 +8,8 @@ from anialign.models.parallel import in_batches
 from anialign.models.training.data import Noised, layout
 from anialign.models.training.distributed import Distributed
 
-Result = TypeVar("Result")
 
-
-def probed(
+def probed[Result](
     measure: Callable[[list[Noised]], Result],
     clips: Sequence[Clip],
     count: int,

@@ -35,7 +35,7 @@ class Steering:
 
     def steer(self, history: Sequence[Metrics]) -> Metrics:
         """Set the trainer's `beta` and peak `learning_rate` for the next step, where left empty, and return those."""
-        trainer, values = self.trainer, {}
+        trainer, values = self.trainer, Metrics()
         if trainer.tuning.beta is None:
             squares = [step.get("squared_margin", 0) for step in history[-MARGIN_STEPS:]]
             trainer.beta = 2 * SHARPNESS / math.sqrt(fmean(squares)) if any(squares) else FIRST_BETA

@@ -19,7 +19,7 @@ def recorded_splits() -> list[SplitRecord]:
         def read(path: Path) -> bytes | None:
             try:
                 return repo.dvcfs.fs.read_bytes(path.as_posix())
-            except (FileNotFoundError, DataIndexDirError, DvcException):
+            except FileNotFoundError, DataIndexDirError, DvcException:
                 return None
 
         return split_records(read)

@@ -4,7 +4,6 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
-from typing import TypeVar
 
 import numpy as np
 from safetensors.numpy import load_file
@@ -16,8 +15,6 @@ from anialign.models.rewards.anime.heads.feature_table import FeatureTable
 from anialign.models.rewards.anime.heads.feedback import Feedback, consensus
 from anialign.models.rewards.anime.heads.fitting import FOLDS
 from anialign.models.rewards.anime.heads.head import EvidenceTable
-
-Model = TypeVar("Model")
 
 
 class Answers:
@@ -62,7 +59,7 @@ class Answers:
     def assessed(self) -> tuple[Feedback, np.ndarray]:
         return self.feedback(self.held_out | self.is_cross_validated)
 
-    def unseen_scores(
+    def unseen_scores[Model](
         self, final: Model, fit: Callable[[Feedback], Model], score: Callable[[Model, EvidenceTable], np.ndarray]
     ) -> np.ndarray:
         """Return every clip's score, NaN without features. No assessed clip is scored by a model that saw it."""

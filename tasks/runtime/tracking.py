@@ -42,7 +42,7 @@ def tracked(name: str, settings: Settings, used: Mapping[str, Any] | None = None
         try:
             yield journal
             status = "FINISHED"
-        except (Interrupted, KeyboardInterrupt):
+        except Interrupted, KeyboardInterrupt:
             status = "KILLED"
             raise
         finally:

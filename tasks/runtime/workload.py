@@ -22,7 +22,7 @@ class TrainingWork:
     validation_clips: int
 
     @classmethod
-    def of(cls, algorithm: str, tuning: Tuning, held_out: int, group: int, draft: Sampler) -> "TrainingWork":
+    def of(cls, algorithm: str, tuning: Tuning, held_out: int, group: int, draft: Sampler) -> TrainingWork:
         passes = {"sft": 3, ONLINE: 3 * group * ONLINE_DRAWS}.get(algorithm, 8) * tuning.pairs_per_step
         rollouts = tuning.steps * tuning.pairs_per_step * group if algorithm == ONLINE else 0
         strengths = USUAL_STRENGTHS if tuning.validations and tuning.strength is None else 0
@@ -44,7 +44,7 @@ class Workload:
     @classmethod
     def of(
         cls, prompts: dict[str, int], settings: Settings, generator: GeneratorSpec, shortcuts: Shortcuts
-    ) -> "Workload":
+    ) -> Workload:
         """`prompts` holds the count in each split."""
         count, groups = settings.generate.candidates, prompts["train"] * needs_candidates(settings)
         held_out, samples = min(prompts["validation"], settings.finetune.validation_prompts), settings.evaluate.samples

@@ -13,9 +13,9 @@ def pretrain(
     art: Path,
     out: Path,
     checkpoints: Path = Path(".work/pretrain-sprites"),
-    vae_steps: int = 2000,
-    steps: int = 4000,
-    clips: int = 14000,
+    vae_steps: int = 1500,
+    steps: int = 3000,
+    clips: int = 3000,
 ) -> None:
     """Train the generator on the sprites in ART, into OUT. An interrupted run continues from its checkpoints."""
     from anialign.demo.sprites import pretrain as training

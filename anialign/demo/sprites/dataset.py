@@ -71,9 +71,8 @@ def _rated_takes(folder: Path, shots: list[dict[str, str]], generator: Generator
     for shot, clip in takes:
         flaws, rng = _flaws(match_for(read_frames(folder / clip), folder / shot["image"])), random.Random(clip)
         for rater in BIASES:
-            yield {"clip": clip, **shot, "group": Path(shot["image"]).stem, "rater": rater} | marks_for(
-                flaws, rater, rng
-            )
+            marks = marks_for(flaws, rater, rng)
+            yield {"clip": clip, **shot, "group": Path(shot["image"]).stem, "rater": rater, **marks}
 
 
 def _flaws(match: Match) -> dict[str, float]:

@@ -48,7 +48,7 @@ class Shot:
     prompt: str
 
     @classmethod
-    def numbered(cls, number: int, characters: int = CHARACTERS) -> "Shot":
+    def numbered(cls, number: int, characters: int = CHARACTERS) -> Shot:
         rng = random.Random(f"shot {number}")
         return cls(rng.randrange(characters), rng.random() < 0.5, number, rng.choice(list(ANSWERS)))
 

@@ -26,7 +26,7 @@ def open_stream(path: Path) -> tuple[InputContainer, av.VideoStream]:
     # FFmpeg also opens playlists, whatever their names, and with them any file or address that they list.
     options = {"format_whitelist": CONTAINERS}
     # An animated PNG's frames of no duration get this rate, which is the one that browsers give them.
-    container = av.open(str(path.absolute()), options=options | {"default_fps": "10"}, metadata_errors="replace")
+    container = av.open(str(path.absolute()), options=options | {"default_fps": "10"})
     if container.format.name.endswith("_pipe"):
         raise BadMedia(f"{path}: it is a picture and not a clip, whatever its name.")
     films = [stream for stream in container.streams.video if not stream.disposition & stream.disposition.attached_pic]

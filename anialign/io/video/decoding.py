@@ -6,6 +6,7 @@ from itertools import chain, groupby
 from pathlib import Path
 
 import av
+import av.filter
 import cv2
 import numpy as np
 from av.video.reformatter import ColorRange, Colorspace, VideoReformatter
@@ -119,7 +120,7 @@ def _filtered(graph: av.filter.Graph) -> Iterator[av.VideoFrame]:
     while True:
         try:
             frame = graph.vpull()
-        except (BlockingIOError, EOFError):
+        except BlockingIOError, EOFError:
             return
         # The filter counts in fields.
         frame.pts = (frame.pts or 0) // 2

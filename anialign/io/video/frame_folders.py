@@ -93,7 +93,7 @@ def frame_rate(folder: Path) -> float:
         return DEFAULT_FPS
     try:
         fps = float(Fraction(file.read_text("utf-8-sig")))
-    except (ValueError, ZeroDivisionError):
+    except ValueError, ZeroDivisionError:
         fps = 0
     if not 0 < fps <= 1000:
         raise BadMedia(f"{file}: it holds no frame rate. Write only a number in it, such as 24 or 24000/1001.")

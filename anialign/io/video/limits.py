@@ -4,11 +4,9 @@ from collections.abc import Callable
 from concurrent.futures import Future
 from pathlib import Path
 from threading import Thread
-from typing import TypeVar
 
 from anialign.errors import BadMedia
 
-Result = TypeVar("Result")
 MOST_SECONDS, MOST_PIXELS = 3600, 8192 * 4608
 PATIENCE_SECONDS = 30
 
@@ -23,7 +21,7 @@ def refuse_long(path: Path, seconds: float, most_seconds: float | None) -> None:
         raise BadMedia(f"{path}: it lasts over {most_seconds / 60:g} minutes. Cut it with `anialign dataset cut`.")
 
 
-def in_time(path: Path, work: Callable[[], Result], more_seconds: float = 0) -> Result:
+def in_time[Result](path: Path, work: Callable[[], Result], more_seconds: float = 0) -> Result:
     """Return what `work` returns. A decoder that hangs cannot be interrupted, so its thread is left behind."""
     outcome: Future[Result] = Future()
 

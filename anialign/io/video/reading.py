@@ -56,7 +56,7 @@ class Video:
         self.stated_size = self.stored_frames, self.width, self.height
         self._box = WHOLE
 
-    def cropped(self, box: Box) -> "Video":
+    def cropped(self, box: Box) -> Video:
         """Return this clip with only a box of each whole frame. `stated_size` stays that of the whole."""
         part = copy(self)
         part._box, (part.height, part.width) = box, self._frame[box].shape[:2]
@@ -117,7 +117,7 @@ class Reel:
     def frames(self, indices: Iterable[int] | None = None) -> Iterator[np.ndarray]:
         return iter(self.pixels) if indices is None else (self.pixels[index] for index in indices)
 
-    def cropped(self, box: Box) -> "Reel":
+    def cropped(self, box: Box) -> Reel:
         return Reel([np.ascontiguousarray(frame[box]) for frame in self.pixels], self.fps)
 
 

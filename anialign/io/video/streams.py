@@ -4,7 +4,7 @@ import sys
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import av
 import numpy as np
@@ -15,7 +15,6 @@ from anialign.io.video.decoding import Decoder, Display
 from anialign.io.video.index import Index, index_of
 from anialign.io.video.limits import in_time
 
-Frame = TypeVar("Frame")
 # decord decodes up to about 180 frames ahead of its reader, so it gets only clips that fit in this many bytes whole.
 MOST_DECORD_BYTES = 2**27
 
@@ -66,7 +65,7 @@ class Stream:
             return self._guarded(self._decord.frame, place)
         return self._guarded(lambda place: self._display(self._cursor.frame(place)), place)
 
-    def _guarded(self, read: Callable[[int], Frame], place: int) -> Frame:
+    def _guarded[Frame](self, read: Callable[[int], Frame], place: int) -> Frame:
         try:
             # All the frames before this one may have to be decoded.
             return in_time(self.path, partial(read, place), place / 10)
@@ -90,7 +89,7 @@ class _Cursor:
         # Deinterlacing a frame takes the one before it.
         key = self._keys[self._keys <= place - self._index.is_interlaced].max(initial=0)
         if key > self._place and self._index.packets[key] > self._decoder.next_packet:
-            self._start_at(key, self._index.packets[key])
+            self._start_at(int(key, self._index.packets[key]))
         try:
             return self._advance(place)
         except DECODER_ERRORS:

@@ -54,7 +54,7 @@ class CogVideoXFamily(Family):
     schedulers = ("dpm", "ddim")
     comfyui_node = "the CogVideoXWrapper's LoRA node"
 
-    def model_class(self) -> type["CogVideoX"]:
+    def model_class(self) -> type[CogVideoX]:
         from anialign.models.generators.cogvideox.model import CogVideoX
 
         return CogVideoX

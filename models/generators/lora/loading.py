@@ -49,12 +49,6 @@ def set_loras(model: GeneratorModel, loras: Sequence[Lora]) -> list[str]:
     return list(named)
 
 
-def check_loras(model: GeneratorModel, loras: Sequence[Lora]) -> None:
-    """Refuse any LoRA that does not fit the model, without loading the model's weights."""
-    for lora in loras:
-        LoraWeights(lora, model.parts)
-
-
 def activate(model: GeneratorModel, names: Sequence[str]) -> None:
     """Let only the named LoRAs' matrices take effect, and leave all frozen. Diffs stay until the next `set_loras`."""
     for layer in (layer for expert in model.experts for layer in expert.modules()):

@@ -89,7 +89,7 @@ class WanFamily(Family):
     takes_single_files = True
     comfyui_node = "LoraLoaderModelOnly"
 
-    def model_class(self) -> type["Wan"]:
+    def model_class(self) -> type[Wan]:
         from anialign.models.generators.wan.model import Wan
 
         return Wan
@@ -142,7 +142,7 @@ class WanFamily(Family):
         if preset.experts != 2 or not ANISORA_NAME.search("/".join(names)):
             return preset
         width, height = preset.limits.nearest_size((ANISORA_SAMPLING["width"], ANISORA_SAMPLING["height"]))
-        sampler = replace(preset.sampler, **ANISORA_SAMPLING | {"width": width, "height": height})
+        sampler = replace(replace(preset.sampler, **ANISORA_SAMPLING), width=width, height=height)
         before = {name: getattr(preset.sampler, name) for name in ANISORA_SAMPLING}
         return replace(preset, sampler=sampler, first_release={**before, **preset.first_release})
 

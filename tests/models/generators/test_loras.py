@@ -17,7 +17,7 @@ from anialign.io.formats import write_manifest
 from anialign.models.generators.base import Tuning
 from anialign.models.generators.lora.adapter import Adapter
 from anialign.models.generators.lora.export import export
-from anialign.models.generators.lora.loading import check_loras, set_loras
+from anialign.models.generators.lora.loading import set_loras
 from anialign.models.generators.spec import ADAPTER_FILES, lora_digests
 
 MODEL, RANK, ALPHA, STRENGTH = "wan2.1-14b", 4, 2, 0.7
@@ -203,7 +203,7 @@ def test_a_lora_that_cannot_take_full_effect_is_refused_with_the_cause_and_no_we
     save_file(tensors, lora.file)
     configs = shutil.copytree(folder_of(MODEL), tmp_path / "configs", ignore=shutil.ignore_patterns("*.safetensors"))
     with pytest.raises(UserError, match=cause):
-        check_loras(generator_of(MODEL, model=str(configs)).model, [lora])
+        generator_of(MODEL, model=str(configs), loras=[lora]).check_files()
     with pytest.raises(UserError, match=cause):
         generator_of(MODEL, model=str(configs), loras=[lora]).check_files()
 

@@ -47,7 +47,7 @@ class FeatureTable:
         return arrays | copies | {"clips": self.clips, "mismatched": self.mismatched}
 
     @classmethod
-    def from_arrays(cls, arrays: Arrays) -> "FeatureTable":
+    def from_arrays(cls, arrays: Arrays) -> FeatureTable:
         evidence, clean, changed = (
             EvidenceTable(*(arrays[prefix + name] for name in EvidenceTable.__dataclass_fields__))
             for prefix in ("", "clean_", "changed_")

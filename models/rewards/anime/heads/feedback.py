@@ -24,10 +24,10 @@ class Copies:
     harmless: np.ndarray
 
     @classmethod
-    def none(cls) -> "Copies":
+    def none(cls) -> Copies:
         return cls(EvidenceTable.stacked([]), EvidenceTable.stacked([]), np.zeros(0, str), np.zeros(0, bool))
 
-    def __getitem__(self, keep: np.ndarray) -> "Copies":
+    def __getitem__(self, keep: np.ndarray) -> Copies:
         return Copies(self.clean[keep], self.changed[keep], self.source[keep], self.harmless[keep])
 
     @property
@@ -48,7 +48,7 @@ class Feedback:
     """Each vote is the left clip's row, the right one's, and 1 if the left won, -1 if it lost, or 0 for a tie."""
     copies: Copies = field(default_factory=Copies.none)
 
-    def __getitem__(self, keep: np.ndarray) -> "Feedback":
+    def __getitem__(self, keep: np.ndarray) -> Feedback:
         """Return the feedback on the rows in the mask `keep`, without the copies of any source that loses all rows."""
         votes = self.votes[keep[self.votes[:, :2]].all(axis=1)]
         renumbered = np.column_stack([(np.cumsum(keep) - 1)[votes[:, :2]], votes[:, 2]])

@@ -28,7 +28,7 @@ class Pairs:
     """For each clip, the number of the group within which it is compared."""
 
     @classmethod
-    def of(cls, sources: Sequence[str], ratings: np.ndarray, votes: np.ndarray) -> "Pairs":
+    def of(cls, sources: Sequence[str], ratings: np.ndarray, votes: np.ndarray) -> Pairs:
         """Return the pairs that ratings and votes put in order.
 
         `ratings` is [clip, dimension], NaN where not rated. A row of `votes` is winner, loser and dimension.
@@ -49,7 +49,7 @@ class Pairs:
     def __len__(self) -> int:
         return len(self.winner)
 
-    def scored_by(self, scores: np.ndarray) -> "Pairs":
+    def scored_by(self, scores: np.ndarray) -> Pairs:
         """Return the pairs in which both clips have a score."""
         keep = ~np.isnan(self._leads(scores))
         return replace(self, winner=self.winner[keep], loser=self.loser[keep], dimension=self.dimension[keep])

@@ -28,7 +28,7 @@ class EvidenceTable:
     """These are the key frames' embeddings in order, as [clip, frame, feature]."""
 
     @classmethod
-    def of(cls, name: str, observation: Observation) -> "EvidenceTable | None":
+    def of(cls, name: str, observation: Observation) -> EvidenceTable | None:
         """Return one clip's table for a dimension or for taste, or None where that does not apply."""
         if not (evidence := FEATURES_OF[name](observation)):
             return None
@@ -41,12 +41,12 @@ class EvidenceTable:
         )
 
     @classmethod
-    def stacked(cls, tables: Sequence["EvidenceTable"]) -> "EvidenceTable":
+    def stacked(cls, tables: Sequence[EvidenceTable]) -> EvidenceTable:
         if not tables:
             return cls(np.zeros((0, 1)), np.zeros((0, 0), np.float32), np.zeros(0), np.zeros((0, 0, 0), np.float16))
         return cls(*map(np.concatenate, zip(*(vars(table).values() for table in tables), strict=True)))
 
-    def __getitem__(self, rows: np.ndarray) -> "EvidenceTable":
+    def __getitem__(self, rows: np.ndarray) -> EvidenceTable:
         return EvidenceTable(*(array[rows] for array in vars(self).values()))
 
     def __len__(self) -> int:
@@ -79,7 +79,7 @@ class Head:
         save_file({name: np.array(array, order="C") for name, array in arrays.items()}, path)
 
     @classmethod
-    def load(cls, path: Path) -> "Head":
+    def load(cls, path: Path) -> Head:
         arrays = load_file(path)
         linear = {name: arrays.pop(name) for name in LINEAR_PARTS}
         return cls(**linear, network=arrays)
