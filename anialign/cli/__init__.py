@@ -2,6 +2,7 @@
 
 import atexit
 import gc
+import os
 import sys
 
 import typer
@@ -33,7 +34,7 @@ def main() -> None:
     apply_defaults(QUIET)
     # The libraries make millions of lasting objects. Searching them for garbage takes seconds, at import and at exit.
     gc.set_threshold(100_000)
-    atexit.register(gc.freeze)
+    atexit.register(_skip_last_collection)
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     try:
         app()
@@ -45,3 +46,11 @@ def main() -> None:
             raise
         say(advice)
         sys.exit(1)
+
+
+def _skip_last_collection() -> None:
+    gc.freeze()
+    # Triton would list its objects as leaks, in forty lines. This is the last handler to run, so nothing else is lost.
+    if "triton" in sys.modules:
+        sys.stderr.flush()
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 2)

@@ -17,10 +17,8 @@ DISTANCE = 0.2
 """Where training aims to end. It errs on the far side, since validation can then lower the adapter's strength."""
 FIRST_RATE, FIRST_BETA = 1e-5, 1000.0
 FIRST_MEASUREMENTS, LATER_MEASUREMENTS = (1, 4), 8
-# Steps partly cancel, so the root of the distance grows more slowly than the sum of the rates, by about this power of
-# the step. Adam's momentum keeps the first few in line.
-CANCELLING, ALIGNED_STEPS = 0.2, 8
-MOST_RISE, MOST_FALL = 3, 10
+MOST_CHANGE = 3
+"""The largest factor by which a later measurement changes the rate. A rate near 0 would waste the remaining pairs."""
 # The usual size of the loss's argument, β/2 times the margin. Far below 1 pairs that are already in order keep their
 # full pull, and far above it they have none.
 SHARPNESS, MARGIN_STEPS = 1.0, 8
@@ -67,10 +65,10 @@ class Steering:
         if not history[-1].get("distance"):
             return rate
         spent = self._rate_sum(history, step)
-        cancelled = (min(max(step, ALIGNED_STEPS), steps) / steps) ** CANCELLING
-        needed = spent * math.sqrt(DISTANCE / history[-1]["distance"]) / cancelled
+        # The root of the distance grows about as the sum of the rates does.
+        needed = spent * math.sqrt(DISTANCE / history[-1]["distance"])
         wanted = (needed - spent) / sum(rate_share(later, steps) for later in range(step + 1, steps + 1))
-        return min(max(wanted, rate / MOST_FALL), math.inf if step in FIRST_MEASUREMENTS else MOST_RISE * rate)
+        return min(max(wanted, rate / MOST_CHANGE), math.inf if step in FIRST_MEASUREMENTS else MOST_CHANGE * rate)
 
     def _rate_sum(self, history: Sequence[Metrics], last: int) -> float:
         """Return the sum of the rates up to step `last`, with the latest rate for the steps to come."""

@@ -62,7 +62,7 @@ def test_a_reward_an_algorithm_and_a_family_go_through_a_whole_run(copied, shell
         ),
         ("reward.plugins.motion=studio.rewards:even_light", "'motion' is taken"),
         ("finetune.algorithm=studio.rewards:even_light", "not a subclass of anialign.Algorithm"),
-        ("finetune.algorithm=grpo", "Name one of sft, dpo, gapo, or yours"),
+        ("finetune.algorithm=grpo", "Name one of sft, dpo, gapo, online, or yours"),
         ("generator.family=studio.losses:Hinge", "not a subclass of anialign.Family"),
     ],
 )

@@ -14,7 +14,7 @@ def pretrain(
     out: Path,
     checkpoints: Path = Path(".work/pretrain-sprites"),
     vae_steps: int = 1500,
-    steps: int = 3000,
+    steps: int = 2400,
     clips: int = 3000,
 ) -> None:
     """Train the generator on the sprites in ART, into OUT. An interrupted run continues from its checkpoints."""

@@ -89,7 +89,7 @@ class _Cursor:
         # Deinterlacing a frame takes the one before it.
         key = self._keys[self._keys <= place - self._index.is_interlaced].max(initial=0)
         if key > self._place and self._index.packets[key] > self._decoder.next_packet:
-            self._start_at(int(key, self._index.packets[key]))
+            self._start_at(int(key), int(self._index.packets[key]))
         try:
             return self._advance(place)
         except DECODER_ERRORS:
