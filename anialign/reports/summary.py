@@ -19,7 +19,7 @@ def verdict(evaluation: Mapping[str, Any]) -> str:
         if not (evaluation["variants"] and "verdict" in evaluation):
             return found
         remedies = f" To decide: {'; and '.join(evaluation['to_decide'])}." if evaluation["to_decide"] else ""
-        return f"{evaluation['algorithm'].upper()} is {evaluation['verdict']}. {found}{remedies}"
+        return f"{found} {evaluation['algorithm'].upper()} is {evaluation['verdict']}.{remedies}"
     winner = evaluation["variants"][evaluation["promoted"]]
     return (
         f"{evaluation['promoted'].upper()} passes the gate: on {evaluation['prompts']} held-out prompts it wins "

@@ -8,6 +8,7 @@ import pytest
 from hypothesis import given, strategies
 from ruamel.yaml import YAML
 
+from anialign.config.params import read_settings, write_settings
 from anialign.flows.upgrade.graph import merged
 from anialign.workspace import PACKAGE
 
@@ -53,6 +54,9 @@ def test_it_is_upgraded_loads_its_models_and_runs_on_without_sampling_again(rele
     assert 0 < float(shell(sys.executable, "-c", LOADING, cwd=released).stdout) < 1
     assert "nothing to upgrade" in shell("anialign", "upgrade", cwd=released).stderr
 
+    assert "copy them from `tuning`" in said
+    earlier = {"finetune": load(released / "artifacts/adapters/gapo/adapter.json")["tuning"]}
+    write_settings(released / "params.yaml", read_settings(released / "params.yaml").changed(earlier))
     # Before the reward is made again, since another processor's scores differ in their last digits.
     for name, weights in adapters.items():
         assert "has been trained before" in shell("anialign", "stage", "finetune", name, cwd=released).stderr

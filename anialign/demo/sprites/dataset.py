@@ -18,12 +18,12 @@ from anialign.io.images import write_png
 from anialign.io.video import read_frames
 from anialign.models.sampling.store import Condition
 
-SAMPLER: dict[str, Any] = {"width": 64, "height": 64, "frames": 9, "steps": 8, "guidance": 2, "negative_prompt": ""}
-RATED_SHOTS = {"train": 80, "test": 16}
+SAMPLER: dict[str, Any] = {"width": 64, "height": 64, "frames": 9, "steps": 6, "guidance": 2, "negative_prompt": ""}
+RATED_SHOTS = {"train": 64, "test": 12}
 TAKES = 4
 PROMPTS = {"validation": 32, "test": 64, "train": 256}
 # The likenesses that get the worst and the best mark.
-ACTION, DRAWING = (0.4, 0.95), (0.35, 0.85)
+ACTION, DRAWING = (0.3, 0.95), (0.15, 0.65)
 
 
 def settings_for(model: Path) -> dict[str, Any]:
