@@ -20,6 +20,8 @@ from anialign.models.training.trainer import Metrics, Trainer
 
 # A kill gives no time to save, and 25 steps of a large model take two hours.
 SECONDS_BETWEEN_SAVES = 120
+UNSOUND = {"validation_motion": 0.0}
+"""The figures of weights that have drifted too far to be worth sampling with."""
 
 
 @dataclass(frozen=True)
@@ -75,7 +77,7 @@ class Training:
             raise
         with self._lock:
             self._consistent = False
-        if stopped:
+        if stopped and not self._drifted(self.history[-1]):
             self._fall_back(stopped)
         choice = self._choose()
         if self.best and choice.step == self.best[0]:
@@ -109,6 +111,8 @@ class Training:
             self.log(metrics)
         with trainer.adapter.off(start_too=True):
             self._base_error = trainer.held_out_error(self.held_out) if self.held_out else None
+        if done and (fault := self._drifted(self.history[-1])):
+            return fault
         if unreviewed and (fault := self._review()):
             return fault
         for step in track(range(done + 1, last + 1), "training steps", done):
@@ -127,7 +131,7 @@ class Training:
 
     def _review(self) -> str | None:
         """Log the last step, after any drift, validation and checkpoint that is due. Return its fault, if any."""
-        step, tuning, limit = len(self.history), self.trainer.tuning, self.settings.max_drift
+        step, tuning = len(self.history), self.trainer.tuning
         self.history[-1] = self.history[-1] | self._steering.measured(self.history)
         metrics, fault = dict(self.history[-1]), None
         validations = {
@@ -138,8 +142,10 @@ class Training:
             metrics |= self._drift()
         if not all(map(math.isfinite, metrics.values())):
             fault = f"the loss stopped being a number at step {step}"
-        elif metrics.get("drift", 1) > limit:
-            fault = f"drift reached {metrics['drift']:.2f} at step {step}, past finetune.max_drift ({limit:g})"
+        elif fault := self._drifted(metrics):
+            # These weights stay where a lower strength can still rescue them.
+            if self.validate and tuning.strength is None:
+                self.history[-1] = metrics | UNSOUND
         elif step in validations:
             # Validating takes an hour on a large model, and a kill gives no time to save.
             self.pause()
@@ -182,14 +188,22 @@ class Training:
         while strength := next_strength(strengths_in(self.history[-1])):
             with self.trainer.adapter.at(strength):
                 figures = self._drift()
-                sound = figures.get("drift", 1) <= self.settings.max_drift
-                figures |= self.validate(f"{step}-{strength:g}") if sound else {"validation_motion": 0}
+                figures |= UNSOUND if self._drifted(figures) else self.validate(f"{step}-{strength:g}")
             self.history[-1] |= at_strength(strength, figures)
             self._save(CHECKED)
             self.log({"step": step, **at_strength(strength, figures)})
-        choices = [Choice(step, strength) for strength in strengths_in(self.history[-1])]
+        tried = strengths_in(self.history[-1])
+        choices = [Choice(step, strength) for strength, figures in tried.items() if not self._drifted(figures)]
         earlier = [Choice(self.best[0])] if self.best else []
-        return max(earlier + choices, key=lambda choice: merit(figures_of(choice, self.history)))
+        return max(
+            earlier + choices or [Choice(step, min(tried))], key=lambda one: merit(figures_of(one, self.history))
+        )
+
+    def _drifted(self, metrics: Metrics) -> str | None:
+        """Return why training has to stop, if the metrics' drift is past the limit."""
+        if (drift := metrics.get("drift", 1)) <= (limit := self.settings.max_drift):
+            return None
+        return f"drift reached {drift:.2f} at step {len(self.history)}, past finetune.max_drift ({limit:g})"
 
     def _drift(self) -> Metrics:
         return {"drift": self.trainer.held_out_error(self.held_out) / self._base_error} if self._base_error else {}

@@ -34,7 +34,8 @@ def test_a_clip_that_hardly_moves_is_never_learned_from_as_a_good_one():
 def test_the_error_is_that_of_the_clean_latents_over_its_mean_size():
     model = LazyGenerator(GeneratorSettings()).model
     condition = model.encode("a boy jumps up", np.zeros((64, 64, 3), np.uint8))
-    clean, noise = torch.randn(2, 1, 3, *condition["image"].shape[2:], generator=torch.Generator().manual_seed(0))
+    stream = torch.Generator().manual_seed(0)
+    clean, noise = (model.begin(condition, [stream])[0] for _ in range(2))
     position = torch.tensor([0.7], dtype=torch.float64)
     scheduler = model.parts.architecture("scheduler").from_config(model.parts.config("scheduler"))
     noise_share = float(1 - scheduler.alphas_cumprod[model.timesteps_at(position)])

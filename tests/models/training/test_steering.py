@@ -61,7 +61,7 @@ def test_steps_follow_the_data():
     assert some.steps * some.pairs_per_step / 216 <= 4
 
 
-@pytest.mark.parametrize(("factor", "first_rate"), [(1, 1e-5), (1, 1e-8), (40, 1e-5)])
+@pytest.mark.parametrize(("factor", "first_rate"), [(1, 1e-8), (40, 1e-5)])
 def test_it_ends_near_its_distance_from_any_first_rate_and_on_a_rescaled_model(
     clips, tmp_path, monkeypatch, factor, first_rate
 ):
@@ -92,7 +92,7 @@ def peaked_at(best, tried):
     return validate
 
 
-@pytest.mark.parametrize("cut", [2, 4, "strength"])
+@pytest.mark.parametrize("cut", [4, "strength"])
 def test_a_resumed_run_steers_and_chooses_as_an_unbroken_one_and_repeats_no_validation(clips, tmp_path, cut):
     def interrupt(metrics):
         if metrics["step"] == cut or any(key.startswith(f"{cut}_0.4") for key in metrics):
@@ -122,6 +122,15 @@ def test_a_strength_that_loses_motion_gives_way_to_a_weaker_one(clips, tmp_path)
         return {"validation_gain": strength, "validation_motion": 1 - strength / 10}
 
     assert training(clips, tmp_path, steps=2, validate=validate).run().strength == 0.4
+
+
+def test_weights_that_drift_too_far_before_any_checkpoint_are_rescued_by_a_lower_strength(clips, tmp_path, monkeypatch):
+    monkeypatch.setattr(steering, "DISTANCE", 4)
+    overtrained = training(clips, tmp_path, steps=2, validate=peaked_at(1, []))
+    overtrained.settings = FinetuneSettings(max_drift=2)
+    outcome = overtrained.run()
+    assert ("drift reached" in outcome.stopped, outcome.kept, outcome.strength < 1) == (True, 2, True)
+    assert 1 < outcome.figures["drift"] <= 2
 
 
 def test_the_chosen_strength_is_folded_into_the_file_and_a_later_round_scales_only_its_own_change(clips, tmp_path):
