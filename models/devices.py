@@ -32,7 +32,7 @@ def resolve_device(device: Device = None) -> torch.device:
     return chosen
 
 
-def require_gpu(model: str) -> None:
+def require_gpu(model: str, way_out: str) -> None:
     """Refuse to go on without a GPU that torch can use, and say why there is none."""
     import torch
 
@@ -49,10 +49,7 @@ def require_gpu(model: str) -> None:
             cause = f"torch, which is built for {built}, can use none with driver {first}. CUDA 13 needs driver 580"
         if os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1"):
             cause = "CUDA_VISIBLE_DEVICES hides them all"
-    raise UserError(
-        f"{model} needs a GPU, and {cause}. Use a GPU machine, compute.launcher or --on-workers. "
-        "compute.cpu=true runs it on the CPU, at hours for each clip."
-    )
+    raise UserError(f"{model} needs a GPU, and {cause}. {way_out} runs it on the CPU, at hours for each clip.")
 
 
 def device_name(device: torch.device) -> str:

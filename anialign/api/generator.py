@@ -15,7 +15,7 @@ from anialign.errors import UserError
 from anialign.io.files import atomic_write
 from anialign.io.images import read_image
 from anialign.io.video import read_frames
-from anialign.models.devices import Device
+from anialign.models.devices import Device, require_gpu
 from anialign.models.generators.spec import LazyGenerator
 from anialign.models.rewards.base import Sample, Take
 from anialign.models.sampling.store import Condition, Request, SampleStore
@@ -82,6 +82,8 @@ class Generator:
 
     @contextmanager
     def opened_store(self) -> Iterator[SampleStore]:
+        if self.base.device is None and not self.base.preset.small:
+            require_gpu(self.base.settings.model, 'Only device="cpu"')
         with nullcontext(self.store) if self.store else tempfile.TemporaryDirectory(prefix="anialign-") as folder:
             yield SampleStore(Path(folder), self.base)
 

@@ -136,11 +136,10 @@ class Plan:
         processes = process_count(settings)
         host = costs.host_bytes(preset, processes, fp8)
         more = f"and {size_text(host.per_process)} for each further one"
+        cast = costs.cast_copy_bytes(preset)
+        stored = f"{size_text(weights)} of weights" + f" and up to {size_text(cast)} of cast ones" * bool(cast)
         return [
-            (
-                "disk",
-                f"about {size_text(self.clip_bytes)} of clips and conditions, beside {size_text(weights)} of weights",
-            ),
+            ("disk", f"about {size_text(self.clip_bytes)} of clips and conditions, beside {stored}"),
             ("GPU memory", f"about {size_text(device)} on each"),
             ("memory", f"about {size_text(host.total)} for {processes} process(es) on a machine, {more}"),
         ]

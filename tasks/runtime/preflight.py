@@ -62,7 +62,7 @@ def check_machine(settings: Settings, nodes: int = 1) -> None:
     """Refuse a machine that the generator's stages could not run on."""
     generator, compute = GeneratorSpec(settings.generator, settings.compute), settings.compute
     if not (generator.preset.small or compute.cpu):
-        require_gpu(settings.generator.model)
+        require_gpu(settings.generator.model, "Use a GPU machine, compute.launcher or --on-workers. compute.cpu=true")
     processes = process_count(settings)
     pairs = settings.finetune.pairs_per_step or generator.preset.tuning.pairs_per_step
     if compute.parallelism == "fsdp" and pairs % (processes * nodes):

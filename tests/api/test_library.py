@@ -26,6 +26,7 @@ def conditions(tmp_path_factory):
     return [Condition(Scene.numbered(number).prompt, str(folder / f"{number}.png")) for number in range(24)]
 
 
+@pytest.mark.slow
 def test_a_reward_plug_in_steers_the_adapter_either_way(conditions, tmp_path, monkeypatch):
     write_plugins(tmp_path)
     monkeypatch.syspath_prepend(tmp_path)

@@ -55,6 +55,7 @@ def progress(prefect, run):
     return [artifact["data"] for artifact in found if artifact["type"] == "progress"]
 
 
+@pytest.mark.slow
 def test_a_quick_run_from_an_open_page_applies_only_what_was_changed_or_emptied(workspace, prefect, page):
     page.goto(f"{prefect}/deployments/deployment/{ask(prefect, PIPELINE)['id']}")
     page.get_by_role("button", name="Run", exact=True).first.click()

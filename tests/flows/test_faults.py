@@ -74,6 +74,7 @@ def test_ctrl_c_and_a_kill_leave_no_process_and_no_run_that_blocks_the_next(fini
     assert not client.search_runs(["1"], "status = 'RUNNING'")
 
 
+@pytest.mark.slow
 def test_with_the_models_cached_it_runs_offline_and_mends_a_damaged_cache(copied, shell, free_port, tmp_path):
     scores = (copied / "artifacts/scores.json").read_bytes()
     offline = {"HF_ENDPOINT": f"http://127.0.0.1:{free_port()}", "ANIALIGN_CACHE": str(tmp_path / "cache")}

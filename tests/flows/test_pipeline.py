@@ -65,6 +65,7 @@ def test_changing_beta_reruns_fine_tuning_and_what_follows_and_nothing_before(fi
     assert load(new / "adapter.json")["tuning"]["beta"] == 33
 
 
+@pytest.mark.slow
 def test_other_code_in_a_stage_and_another_algorithm_repeat_no_training(copied, shell, load):
     lock, trained = copied / "dvc.lock", set((copied / "samples/adapters").iterdir())
     lock.write_text(re.sub(r"(?m)^( +finetune): \w{24}$", r"\1: earlier", lock.read_text()))
@@ -80,6 +81,7 @@ def test_other_code_in_a_stage_and_another_algorithm_repeat_no_training(copied, 
     assert (evaluation["algorithm"], list(evaluation["variants"])) == ("dpo", ["sft", "dpo"])
 
 
+@pytest.mark.slow
 def test_dvc_repro_notices_a_replaced_lora_and_a_replaced_model_folder(copied, shell, tmp_path):
     model = shutil.copytree(PACKAGE / "models/generators/cogvideox/cel-tiny", tmp_path / "model")
     first, second = copied.glob("artifacts/adapters/[ds]*/pytorch_lora_weights.safetensors")

@@ -8,6 +8,7 @@ from manual_plugins import MANUAL, write_plugins
 from mlflow import MlflowClient
 
 
+@pytest.mark.slow
 def test_a_reward_an_algorithm_and_a_family_go_through_a_whole_run(copied, shell, load):
     write_plugins(copied)
     [settings] = re.findall(r"^```yaml\n(.*?)^```", MANUAL.read_text(), re.MULTILINE | re.DOTALL)

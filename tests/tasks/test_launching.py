@@ -23,7 +23,7 @@ def change(folder, **changes):
     write_settings(folder / "params.yaml", read_settings(folder / "params.yaml").changed(changes))
 
 
-@pytest.mark.parametrize("parallelism", ["ddp", "fsdp"])
+@pytest.mark.parametrize("parallelism", ["ddp", pytest.param("fsdp", marks=pytest.mark.slow)])
 def test_two_processes_train_the_weights_that_one_does(copied, shell, parallelism):
     alone = load_file(copied / ADAPTER)
     (copied / ADAPTER).unlink()
@@ -59,6 +59,7 @@ def test_two_processes_share_new_prompts_and_one_takes_up_the_work_of_a_killed_o
     assert (len(clips), len(made), clips.items() <= made.items()) == (17, 17 + 4 * 12, True)
 
 
+@pytest.mark.slow
 def test_sigterm_checkpoints_and_an_unreachable_mlflow_loses_no_metric(copied, shell, free_port):
     change(copied, finetune={"steps": 16, "validations": 0})
     unreachable = {

@@ -9,7 +9,7 @@ import pytest
 import torch
 from safetensors.torch import save_file
 
-from anialign import workspace
+from anialign import Condition, Generator, workspace
 from anialign.config.params import read_settings
 from anialign.demo.dataset import write_demo_data
 from anialign.errors import UserError
@@ -61,6 +61,12 @@ def test_a_fault_is_found_when_a_run_opens_and_again_by_a_bare_stage(settings, c
 def test_a_machine_with_no_gpu_can_still_train_the_reward_or_send_the_work_away(settings):
     assert preflight(settings(WAN), ["features", "reward"]) is None
     assert preflight(settings(WAN), ["generate"], on_workers=True) is None
+
+
+@NO_GPU
+def test_the_library_does_not_run_a_large_model_on_the_cpu_unasked():
+    with pytest.raises(UserError, match=r'needs a GPU.*device="cpu"'):
+        Generator("wan2.2-5b").sample(Condition("a girl waves", "start.png"))
 
 
 @NO_GPU

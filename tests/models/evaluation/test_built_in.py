@@ -5,16 +5,17 @@ import numpy as np
 import pytest
 
 from anialign.config.settings import EvaluateSettings
+from anialign.demo.sprites.shots import Shot, right_answers
 from anialign.io.video import read_frames, write_video
 from anialign.models.evaluation.metrics.built_in import (
     BuiltIn,
-    diversity,
     interpolation,
     is_moving,
     over_time,
     steadiness,
     with_image,
 )
+from anialign.models.evaluation.metrics.variety import differences, diversity, soundness, thumbnails
 
 TEXTURE = cv2.resize(
     np.random.default_rng(0).integers(256, size=(32, 96, 3), dtype=np.uint8), (384, 128), interpolation=cv2.INTER_CUBIC
@@ -58,8 +59,29 @@ def test_diversity_is_the_mean_difference_between_seeds_and_flicker_adds_none(tm
     halves[:, 32:] = 120
     for name, frames in (("flat", flat), ("halves", halves), ("flickering", np.stack(greys(60, 150)))):
         write_video(tmp_path / f"{name}.mp4", frames, 8)
-    assert diversity([tmp_path / "flat.mp4", tmp_path / "halves.mp4"]) == pytest.approx(0.2, abs=0.01)
-    assert diversity([tmp_path / "flat.mp4", tmp_path / "flickering.mp4"]) == pytest.approx(0, abs=0.01)
+    flat, halves, flickering = (thumbnails(tmp_path / f"{name}.mp4") for name in ("flat", "halves", "flickering"))
+    assert (diversity([flat, halves]), diversity([flat, flickering])) == pytest.approx((0.2, 0), abs=0.01)
+
+
+def test_variety_is_another_action_and_not_the_same_one_with_faults(drawn):
+    faults = [{}, {"flicker": 0.7}, {"colour_drift": 0.5}, {"melting": 0.4}, {"wrong_action": "jumps up"}]
+    numbers = [number for number in range(12) if "jumps" not in drawn(number)[1]]
+    *faulty, other = np.mean([differences([thumbnails(drawn(n, **one)[0]) for one in faults])[:4] for n in numbers], 0)
+    assert (max(faulty) < 0.2, other > 0.8) == (True, True), (faulty, other)
+
+
+def test_an_animators_four_answers_differ(real_data, tmp_path):
+    def takes(number):
+        for frames in right_answers(Shot.numbered(number), real_data / "duelyst"):
+            write_video(tmp_path / "take.mp4", frames, 8)
+            yield thumbnails(tmp_path / "take.mp4")
+
+    assert np.mean([differences(list(takes(number))) for number in range(8)]) > 0.6
+
+
+def test_takes_that_score_far_apart_count_less_towards_variety():
+    alike, usual, faulty = soundness([(0.7, 0.7), (0.6, 0.7), (0.2, 0.7)])
+    assert alike > usual > 10 * faulty
 
 
 def test_a_still_of_the_start_image_is_wholly_consistent_and_does_not_move(drawn, tmp_path):

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from scipy.stats import norm
 
-from anialign.config.settings import EvaluateSettings, RewardSettings
+from anialign.config.settings import EvaluateSettings
 from anialign.demo.animation import Faults, animate
 from anialign.demo.drawing import start_image
 from anialign.demo.scene import FPS, Scene
@@ -18,7 +18,6 @@ from anialign.models.evaluation.metrics.catalogue import MEASURES
 from anialign.models.evaluation.results import compared
 from anialign.models.evaluation.study import study_results
 from anialign.models.rewards.base import Take
-from anialign.models.rewards.composite import CompositeReward
 
 
 def judged(variant, baseline, failed_judges=(), **more):
@@ -138,8 +137,8 @@ def rippled(frames):
 
 
 @pytest.fixture(scope="module")
-def measured(tmp_path_factory):
-    """Drawn stand-ins for generators, on 20 prompts. The baseline flickers and its colours drift."""
+def measured(tmp_path_factory, brightness):
+    """Drawn stand-ins for generators, on 20 prompts. The baseline flickers, and so is darker than a clean clip."""
     folder, cases = tmp_path_factory.mktemp("generators"), []
     for number in range(20):
         scene, image, rng = Scene.numbered(number), folder / f"{number}.png", np.random.default_rng(number)
@@ -160,9 +159,7 @@ def measured(tmp_path_factory):
                 write_video(folder / f"{number}-{name}-{seed}.mp4", frames, FPS)
         takes = {name: [Take(folder / f"{number}-{name}-0.mp4", scene.prompt, image)] for name in made}
         cases.append(Case(scene.prompt, image, takes, {name: folder / f"{number}-{name}-1.mp4" for name in made}))
-    return cases, measure(
-        cases, CompositeReward.untrained(RewardSettings(backbones="small")), EvaluateSettings()
-    ).values
+    return cases, measure(cases, brightness.model, EvaluateSettings()).values
 
 
 @pytest.mark.parametrize(

@@ -44,6 +44,7 @@ def grounding_dino(tmp_path):
     return str(tmp_path / "detector")
 
 
+@pytest.mark.slow
 def test_the_papers_parts_fill_their_roles_from_folders(blip, grounding_dino, drawn):
     roles = {"detector": grounding_dino, "identity": blip[1]}
     model = AnimeReward.untrained(RewardSettings(backbones="large", roles=roles))

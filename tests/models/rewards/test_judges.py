@@ -20,7 +20,7 @@ from anialign.demo.drawing import start_image
 from anialign.demo.scene import FPS, Scene
 from anialign.flows.form import Form
 from anialign.io.video import write_video
-from anialign.models.evaluation.gate import objections
+from anialign.models.evaluation.gate import checks_of
 from anialign.models.evaluation.measuring import Case, measure
 from anialign.models.evaluation.results import results
 from anialign.models.rewards import client
@@ -318,9 +318,9 @@ def test_a_held_out_judge_stops_a_model_that_the_reward_prefers(tmp_path):
     new = report["variants"]["new"]
     assert report["measures"]["strict"]["means"] == pytest.approx({"old": 0.7, "new": 0.4})
     assert new["reward_gain"]["mean"] == pytest.approx(80 / 255, abs=0.01), "the judges are no part of the reward"
-    assert [reason for reason in objections(new | {"drift": 1}, 0, 2, report["judges"]) if "judge" in reason] == [
-        "the judge idle scored fewer than 20 of the test prompts",
-        "the judge strict fell by 0.300, past its tolerance of 0.02",
+    assert [(check.outcome, check.finding) for check in checks_of(new, settings) if "the judge" in check.finding] == [
+        ("open", "the judge idle scored fewer than 20 of the test prompts"),
+        ("failed", "the judge strict fell by 0.300, past its tolerance of 0.02"),
     ]
     page = evaluation_page(
         report | {"ranking": ["new", "old"], "reasons": [], "simulated_ratings": False}, [], measured, "new"

@@ -11,7 +11,8 @@ from anialign.config.dimensions import DIMENSIONS
 from anialign.config.settings import EvaluateSettings
 from anialign.io.images import read_image, write_png
 from anialign.io.video import read_frames, without_bars, write_video
-from anialign.models.evaluation.metrics.built_in import BuiltIn, diversity
+from anialign.models.evaluation.metrics.built_in import BuiltIn
+from anialign.models.evaluation.metrics.variety import diversity, thumbnails
 
 SCORES = [*DIMENSIONS, "reward"]
 BARS = {"letterbox": (16, 0), "pillarbox": (0, 24), "all round": (8, 16)}
@@ -72,7 +73,7 @@ def test_bars_change_neither_the_flow_nor_the_built_in_measures(drawn, tmp_path)
     )
     assert measure(with_bars, None)["flow"] == pytest.approx(measure(clip, None)["flow"], rel=0.05)
     assert measure(with_bars, image) == pytest.approx(measure(clip, image), abs=0.01)
-    assert diversity([clip, with_bars]) < 0.01
+    assert diversity([thumbnails(clip), thumbnails(with_bars)]) < 0.01
 
 
 @pytest.mark.parametrize("scene", ["night", "spotlight", "cel", "card"])
