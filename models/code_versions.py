@@ -26,7 +26,7 @@ SAME_RESULTS: dict[str, str] = {
     "f4b03d35e483afa7a9f6c877": "",  # algorithms/sft.py
     "e50019a6c204bee8d2e32f18": "",  # training/probes.py
     "f5ac12f375d13dbbe2103420": "",  # training/selection.py
-    "7a10a934d3df3e8dce605e9b": "",  # training/steering.py
+    "2e22086a410920ffaf3c2ac5": "",  # training/steering.py
     "4c0bf24fee236506517e1164": "",  # algorithms/online.py
 }
 """From a module's `source_digest` to that of earlier code that gives the same results. Empty: the first release's.

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 from anialign import plugins
 from anialign.config.params import anchored
-from anialign.config.settings import Compute, FinetuneSettings, GenerateSettings, GeneratorSettings, Lora, Sampling
+from anialign.config.settings import Compute, GenerateSettings, GeneratorSettings, Lora, Sampling, Settings
 from anialign.errors import UserError
 from anialign.io.cache import folder_digest, remembered_digest
 from anialign.io.files import digest
@@ -37,6 +37,8 @@ SAMPLING_SOURCES = [
 ]
 ADAPTER_FILES = ("pytorch_lora_weights.safetensors", "low_noise_lora_weights.safetensors")
 """One for each expert. The first has the name that diffusers looks for."""
+NOISY_END = 0.6
+"""Steered training skips at least this share of the schedule. Below it, distance is spent on grain, and gains little."""
 NO_WEIGHTS = ("*.safetensors",)
 # An adapter records these only where they are set, so that the first release can open the others.
 LATER_SETTINGS = ("family", "vae", "text_encoder", "prompt_suffix")
@@ -128,10 +130,12 @@ class GeneratorSpec:
             raise UserError(f"generate.preview is {shortcuts.preview}, but a candidate has {steps} steps. Lower it.")
         return shortcuts
 
-    def tuning(self, settings: FinetuneSettings, shortcuts: Shortcuts, algorithm: str, examples: int) -> Tuning:
+    def tuning(self, settings: Settings, shortcuts: Shortcuts, algorithm: str, examples: int) -> Tuning:
         """Return how the algorithm trains on so many pairs, or prompts for the online one."""
-        changes = settings.model_dump(exclude_none=True, include=set(Tuning.__dataclass_fields__))
-        tuning = replace(replace(self.preset.tuning, least_noise=shortcuts.least_noise), **changes)
+        changes = settings.finetune.model_dump(exclude_none=True, include=set(Tuning.__dataclass_fields__))
+        is_steered = settings.generate.shortcuts and "learning_rate" not in changes
+        least_noise = max(shortcuts.least_noise, NOISY_END * is_steered)
+        tuning = replace(replace(self.preset.tuning, least_noise=least_noise), **changes)
         # A strength would undo part of a rate that the user has chosen.
         strength = tuning.strength or (1.0 if tuning.learning_rate else None)
         return replace(

@@ -64,7 +64,7 @@ class Finetuning:
     @property
     def tuning(self) -> Tuning:
         examples = self.candidates.prompts if self.name == ONLINE else self.pairs
-        return self.generator.tuning(self.settings.finetune, self.shortcuts, self.name, len(examples))
+        return self.generator.tuning(self.settings, self.shortcuts, self.name, len(examples))
 
     @property
     def name(self) -> str:

@@ -16,9 +16,9 @@ from anialign.models.training.trainer import Metrics, Trainer, rate_share
 DISTANCE = 0.2
 """Where training aims to end. It errs on the far side, since validation can then lower the adapter's strength."""
 FIRST_RATE, FIRST_BETA = 1e-5, 1000.0
-FIRST_MEASUREMENTS, LATER_MEASUREMENTS = (1, 4), 8
-MOST_CHANGE = 3
-"""The largest factor by which a later measurement changes the rate. A rate near 0 would waste the remaining pairs."""
+FIRST_MEASUREMENTS, LATER_MEASUREMENTS = (1, 4), 16
+MOST_RISE, MOST_FALL = 1.5, 3
+"""The most that a later measurement changes the rate by. Distance can soar at a rate little above a safe one."""
 # The usual size of the loss's argument, β/2 times the margin. Far below 1 pairs that are already in order keep their
 # full pull, and far above it they have none.
 SHARPNESS, MARGIN_STEPS = 1.0, 8
@@ -64,11 +64,17 @@ class Steering:
         step, steps, rate = len(history), self.trainer.tuning.steps, history[-1]["learning_rate"]
         if not history[-1].get("distance"):
             return rate
-        spent = self._rate_sum(history, step)
-        # The root of the distance grows about as the sum of the rates does.
-        needed = spent * math.sqrt(DISTANCE / history[-1]["distance"])
-        wanted = (needed - spent) / sum(rate_share(later, steps) for later in range(step + 1, steps + 1))
-        return min(max(wanted, rate / MOST_CHANGE), math.inf if step in FIRST_MEASUREMENTS else MOST_CHANGE * rate)
+        # The root of the distance grows about as the sum of the rates does, and faster once the steps line up.
+        measured = [
+            (self._rate_sum(history, int(one["step"])), math.sqrt(one["distance"]))
+            for one in history
+            if "distance" in one
+        ]
+        (spent_before, before), (spent, reached) = [(0.0, 0.0), *measured][-2:]
+        slope = max(reached / spent, (reached - before) / (spent - spent_before))
+        remaining = sum(rate_share(later, steps) for later in range(step + 1, steps + 1))
+        wanted = (math.sqrt(DISTANCE) - reached) / slope / remaining
+        return min(max(wanted, rate / MOST_FALL), math.inf if step in FIRST_MEASUREMENTS else MOST_RISE * rate)
 
     def _rate_sum(self, history: Sequence[Metrics], last: int) -> float:
         """Return the sum of the rates up to step `last`, with the latest rate for the steps to come."""

@@ -51,7 +51,7 @@ class Workload:
         trainings = {
             name_of(algorithm): TrainingWork.of(
                 algorithm,
-                generator.tuning(settings.finetune, shortcuts, algorithm, prompts["train"]),
+                generator.tuning(settings, shortcuts, algorithm, prompts["train"]),
                 held_out,
                 count,
                 shortcuts.sampler(generator.sampler),

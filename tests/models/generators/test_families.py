@@ -9,8 +9,9 @@ import torch
 from diffusers import DiffusionPipeline
 from PIL import Image
 from safetensors.torch import load_file, save_file
-from tiny_pipelines import MODELS
+from tiny_pipelines import MODELS, SHAPE
 
+from anialign import Generator, train
 from anialign.config.settings import Sampling
 from anialign.io.formats import write_manifest
 from anialign.io.images import write_png
@@ -331,3 +332,16 @@ def test_only_one_expert_is_on_the_gpu_at_a_time(generator_of):
     generator = generator_of("wan2.2-a14b")
     ours(generator)
     assert [expert.proj_out.weight.device.type for expert in generator.model.experts] == ["cpu", "cuda"]
+
+
+@pytest.mark.parametrize(("least_noise", "idle"), [(None, False), (0.9, True)])
+def test_both_experts_are_trained_or_the_run_says_why_not(folder_of, brightness, tmp_path, capsys, least_noise, idle):
+    write_png(tmp_path / "start.png", IMAGES[0])
+    generator = Generator(folder_of("wan2.2-a14b"), steps=2, **SHAPE)
+    finetune = {"steps": 24, "pairs_per_step": 1, "rank": 2, "least_noise": least_noise}
+    settings = {"finetune": finetune, "mine": {"min_gap": 0, "motion_floor": 0}, "generate": {"candidates": 2}}
+    train(generator, brightness, [Condition(PROMPT, tmp_path / "start.png")], tmp_path / "out", settings=settings)
+    files = [load_file(tmp_path / "out" / name) for name in ADAPTER_FILES]
+    learned = [any(tensor.any() for key, tensor in file.items() if "lora_B" in key) for file in files]
+    said = "The low-noise expert is not trained: finetune.least_noise is 0.9" in capsys.readouterr().err
+    assert (learned, said) == ([True, not idle], idle)

@@ -68,7 +68,7 @@ def test_the_users_own_values_come_before_calibrated_ones_and_the_papers_setting
     shortcuts = generator.shortcuts(paper.generate, calibrated)
     assert (
         shortcuts.group_passes(generator.sampler, 4),
-        generator.tuning(paper.finetune, shortcuts, "gapo", 9).least_noise,
+        generator.tuning(paper, shortcuts, "gapo", 9).least_noise,
     ) == (
         400,
         0,

@@ -50,13 +50,19 @@ def test_no_preset_has_a_beta_a_rate_or_steps_and_the_papers_values_are_used_as_
     tunings = [preset.tuning for family in FAMILIES for preset in load_family(family).presets.values()]
     assert {(tuning.beta, tuning.learning_rate, tuning.steps) for tuning in tunings} == {(None, None, 0)}
     paper = Settings().changed(read_changes("paper"))
-    tuning = GeneratorSpec(paper.generator).tuning(paper.finetune, Shortcuts(), "gapo", 2000)
-    assert (tuning.beta, tuning.learning_rate, tuning.steps, tuning.strength) == (5000, 1e-5, 1000, 1)
+    tuning = GeneratorSpec(paper.generator).tuning(paper, Shortcuts(), "gapo", 2000)
+    assert (tuning.beta, tuning.learning_rate, tuning.steps, tuning.strength, tuning.least_noise) == (
+        5000,
+        1e-5,
+        1000,
+        1,
+        0,
+    )
 
 
 def test_steps_follow_the_data():
     generator = GeneratorSpec(GeneratorSettings(model="wan2.2-a14b"))
-    few, some, many = (generator.tuning(FinetuneSettings(), Shortcuts(), "gapo", pairs) for pairs in (8, 216, 864))
+    few, some, many = (generator.tuning(Settings(), Shortcuts(), "gapo", pairs) for pairs in (8, 216, 864))
     assert few.steps < some.steps == many.steps / 4
     assert some.steps * some.pairs_per_step / 216 <= 4
 
