@@ -38,7 +38,7 @@ SAMPLING_SOURCES = [
 ADAPTER_FILES = ("pytorch_lora_weights.safetensors", "low_noise_lora_weights.safetensors")
 """One for each expert. The first has the name that diffusers looks for."""
 NOISY_END = 0.6
-"""Steered training skips at least this share of the schedule. Below it, distance is spent on grain, and gains little."""
+"""Steered training skips at least this share of the schedule. Distance that is spent there gains less."""
 NO_WEIGHTS = ("*.safetensors",)
 # An adapter records these only where they are set, so that the first release can open the others.
 LATER_SETTINGS = ("family", "vae", "text_encoder", "prompt_suffix")

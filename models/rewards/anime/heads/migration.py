@@ -32,10 +32,10 @@ def from_format_1(dimension: str, head: Head) -> Head:
         default, speed, change, purpose, *lively = head.cue_weights
         weights = np.pad([default, SPEED * speed + CHANGE * change, purpose], (0, 5))
         return replace(head, intercept=np.array(head.intercept + LIVELY * sum(lively)), cue_weights=weights)
-    weights: np.ndarray = np.pad(head.cue_weights, (0, ADDED_CUES[dimension]))
+    weights = np.pad(head.cue_weights, (0, ADDED_CUES[dimension]))
     if dimension in HAND_SET:
         (offset, shares), weight, weights[0] = HAND_SET[dimension], weights[0], 0
-        weights[list(shares)] += weight * np.array(list(shares.values()))
+        weights[list(shares)] = weights[list(shares)] + weight * np.array(list(shares.values()))
         head = replace(head, intercept=np.array(head.intercept + weight * offset))
     if dimension in CURVES:
         cue, score = CURVES[dimension]
