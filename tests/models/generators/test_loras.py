@@ -204,8 +204,6 @@ def test_a_lora_that_cannot_take_full_effect_is_refused_with_the_cause_and_no_we
     configs = shutil.copytree(folder_of(MODEL), tmp_path / "configs", ignore=shutil.ignore_patterns("*.safetensors"))
     with pytest.raises(UserError, match=cause):
         generator_of(MODEL, model=str(configs), loras=[lora]).check_files()
-    with pytest.raises(UserError, match=cause):
-        generator_of(MODEL, model=str(configs), loras=[lora]).check_files()
 
 
 def test_wan_21s_clip_layers_are_left_out_of_wan_22_aloud(generator_of, base, tmp_path, capsys):
