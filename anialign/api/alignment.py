@@ -52,7 +52,7 @@ def train(
     if not training:
         raise UserError("train: there are no conditions to train on.")
     base = _starting_from_adapter(generator)
-    with generator.opened_store() as opened:
+    with generator.opened_store(training) as opened:
         store = SampleStore(opened.folder, base)
         shortcuts, _ = choose_shortcuts(store, training, checked, lambda: reward.model)
         candidates = sample_candidates(store, training, watched, checked, shortcuts, lambda: reward.model)
@@ -99,7 +99,7 @@ def evaluate(
     if html:
         check_report_page(Path(html))
     name = read_manifest(generator.adapter, "adapter")["objective"]
-    with generator.opened_store() as store:
+    with generator.opened_store(held_out) as store:
         evaluation = Contenders(store, {name: generator.adapter}, checked).evaluate(held_out, reward.model, name)
         if html:
             write_text(Path(html), evaluation_page(evaluation.report, evaluation.cases, evaluation.measured, name))

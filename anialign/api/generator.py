@@ -81,15 +81,19 @@ class Generator:
                     shutil.copyfile(take.clip, partial)
 
     @contextmanager
-    def opened_store(self) -> Iterator[SampleStore]:
-        if self.base.device is None and not self.base.preset.small:
-            require_gpu(self.base.settings.model, 'Only device="cpu"')
+    def opened_store(self, conditions: Iterable[Condition]) -> Iterator[SampleStore]:
+        """Yield the store, unless the model cannot take the conditions or cannot run here."""
         with nullcontext(self.store) if self.store else tempfile.TemporaryDirectory(prefix="anialign-") as folder:
-            yield SampleStore(Path(folder), self.base)
+            store = SampleStore(Path(folder), self.base)
+            for condition in conditions:
+                store.checked(condition)
+            if self.base.device is None and not self.base.preset.small:
+                require_gpu(self.base.settings.model, 'Only device="cpu"')
+            yield store
 
     @contextmanager
     def _sampled(self, requests: Sequence[Request]) -> Iterator[list[Take]]:
-        with self.opened_store() as store:
+        with self.opened_store(request.condition for request in requests) as store:
             samples = store.fetch(requests, "clips", self.base.adapter(self.adapter) if self.adapter else ())
             yield [
                 sample.take(request.condition.prompt, store.folder)

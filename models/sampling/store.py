@@ -135,7 +135,7 @@ class SampleStore:
     def names(self, requests: Sequence[Request], adapter: tuple[Lora, ...] = ()) -> list[StoredSample]:
         """Return the names that each request's files have in the store, whether or not they are there."""
         # First, since naming the model may download it.
-        conditions = list(map(self._checked, dict.fromkeys(request.condition for request in requests)))
+        conditions = list(map(self.checked, dict.fromkeys(request.condition for request in requests)))
         sampler, model, sampling = self.sampler, self.model_key, self.sampling_key(adapter)
         negative = f"conditions/{digest(model, sampler.negative_prompt)}.safetensors"
         shape = sampler.width, sampler.height, sampler.frames, sampler.fit
@@ -272,7 +272,7 @@ class SampleStore:
         """Return what a message calls the sample."""
         return f"{self.folder / (sample.image or sample.condition)}, seed {sample.seed}"
 
-    def _checked(self, condition: Condition) -> Condition:
+    def checked(self, condition: Condition) -> Condition:
         preset, model = self.generator.preset, self.generator.settings.model
         for image, takes, frame in (
             (condition.image, preset.first_frame, "first frame"),

@@ -8,6 +8,7 @@ from filelock import FileLock
 from mlflow import MlflowClient
 from ruamel.yaml import YAML
 
+from anialign import Condition, Generator
 from anialign.config.dimensions import DIMENSIONS
 from anialign.config.params import read_settings, write_settings
 from anialign.io.video import read_frames
@@ -142,8 +143,10 @@ def test_both_champions_of_a_moved_workspace_give_what_it_does(original, copied,
         f"print(load('models:/anime-reward@champion').predict({rows!r})['reward'][0])"
     )
     assert float(shell(sys.executable, "-c", program, cwd=tmp_path).stdout) == candidate["reward"]
-    # The same seed with a barely trained adapter: nearly the candidate, and not quite.
-    assert 0 < abs(read_frames(tmp_path / "made.mp4") - read_frames(copy / files["clip"]).astype(int)).mean() < 5
+    tuned = Generator.from_adapter(copy / "artifacts/adapters/gapo")
+    [expected] = tuned.sample(Condition(group["prompt"], files["image"]), candidate["seed"])
+    made = read_frames(tmp_path / "made.mp4").astype(int)
+    assert abs(made - expected.frames).mean() < 0.5 < abs(made - read_frames(copy / files["clip"])).mean()
 
     options = "--prompt", group["prompt"], "--image", files["image"], "--out", "scores.csv"
     shell("anialign", "score", files["clip"], "--reward", "models:/anime-reward@champion", *options, cwd=copy)
