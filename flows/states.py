@@ -3,7 +3,6 @@
 import logging
 from collections.abc import Callable
 from functools import wraps
-from typing import ParamSpec
 
 from prefect import get_run_logger
 from prefect.exceptions import CancelledRun, CrashedRun, FailedRun
@@ -13,7 +12,6 @@ from anialign.errors import Interrupted, RunError, UserError
 from anialign.io.progress import say
 from anialign.tasks.runtime.interruption import STOPPED
 
-Parameters = ParamSpec("Parameters")
 REFUSED = "Refused"
 # On a worker, Prefect raises one of these for a returned state, and would log its traceback on the run's page.
 logging.getLogger("prefect.flow_runs").addFilter(

@@ -25,7 +25,7 @@ SAME_RESULTS: dict[str, str] = {
     "4b1f5aee59ccb6872b022f78": "",  # algorithms/gapo.py
     "f4b03d35e483afa7a9f6c877": "",  # algorithms/sft.py
     "e50019a6c204bee8d2e32f18": "",  # training/probes.py
-    "f5ac12f375d13dbbe2103420": "",  # training/selection.py
+    "a03f3a82a4aaabb90712de39": "",  # training/selection.py
     "2e22086a410920ffaf3c2ac5": "",  # training/steering.py
     "4c0bf24fee236506517e1164": "",  # algorithms/online.py
 }

@@ -4,10 +4,10 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 Figures = Mapping[str, float]
-"""`validation_gain`, its standard error `validation_error`, `validation_motion` and `validation_variety`."""
+"""`validation_gain`, its standard error `validation_error`, and `validation_motion`."""
 
-# Shares of the reference's, on the validation prompts. An adapter below either loses to any that is above both.
-KEPT_MOTION, KEPT_VARIETY = 0.95, 0.85
+# A share of the reference's motion on the validation prompts. An adapter below it loses to any above.
+KEPT_MOTION = 0.95
 WEAKER, STRONGER = (0.65, 0.4, 0.25, 0.15, 0.1), (1.5,)
 USUAL_STRENGTHS = 2
 """How many are tried beside 1, in a plan of the work."""
@@ -19,7 +19,7 @@ class Choice(NamedTuple):
 
 
 def merit(figures: Figures) -> tuple[bool, float]:
-    keeps = figures.get("validation_motion", 1) >= KEPT_MOTION and figures.get("validation_variety", 1) >= KEPT_VARIETY
+    keeps = figures.get("validation_motion", 1) >= KEPT_MOTION
     return keeps, figures.get("validation_gain", 0) - figures.get("validation_error", 0)
 
 

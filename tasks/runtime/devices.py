@@ -64,7 +64,8 @@ def _torchrun(command: Sequence[str], count: int, node: Shard) -> None:
     host, port = _rendezvous(node)
     options = [f"--nproc-per-node={count}", f"--nnodes={node.count}", f"--node-rank={node.index}"]
     options += [f"--master-addr={host}", f"--master-port={port}", "--no-python"]
-    threads = os.environ.get("OMP_NUM_THREADS") or str(max(_cpu_count() // count, 1))
+    # Under Slurm, `os.cpu_count` would give the whole node's.
+    threads = os.environ.get("OMP_NUM_THREADS") or str(max((os.process_cpu_count() or 1) // count, 1))
     environment, handlers = dict(os.environ), {number: signal.getsignal(number) for number in STOP_SIGNALS}
     # A process that fails has said why.
     logging.getLogger("torch.distributed.elastic").setLevel(logging.CRITICAL)
@@ -101,11 +102,6 @@ def this_node() -> Shard:
 
 def process_count(settings: Settings) -> int:
     return settings.compute.processes or _gpu_count() or 1
-
-
-def _cpu_count() -> int:
-    """Return the CPUs that this process may use. Under Slurm, `os.cpu_count` would give the whole node's."""
-    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
 
 
 def _gpu_count() -> int:

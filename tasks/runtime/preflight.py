@@ -12,7 +12,7 @@ from anialign import workspace
 from anialign.config.settings import EvaluateSettings, Settings
 from anialign.errors import UserError
 from anialign.io.progress import say
-from anialign.models.devices import require_gpu
+from anialign.models.devices import require_gpu, resolve_device
 from anialign.models.evaluation.statistics import FEWEST_PROMPTS
 from anialign.models.generators import costs
 from anialign.models.generators.spec import GeneratorSpec
@@ -86,7 +86,6 @@ def check_later_stages(settings: Settings) -> None:
     if evaluate.vbench and not (settings.compute.launcher or shutil.which(evaluate.vbench[0])):
         raise UserError(f"evaluate.vbench starts with {evaluate.vbench[0]}, but there is no such program.")
     if evaluate.network != EvaluateSettings().network:
-        from anialign.models.devices import resolve_device
         from anialign.models.evaluation.metrics.frame_network import FrameNetwork
 
         try:
