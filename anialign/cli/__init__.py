@@ -7,7 +7,7 @@ import sys
 
 import typer
 
-from anialign.cli import clips, datasets, registry, running, workspaces
+from anialign.cli import clips, datasets, rating, registry, running, workspaces
 from anialign.config.environment import QUIET, apply_defaults
 from anialign.errors import RunError, UserError, shortage
 from anialign.io.progress import say
@@ -19,13 +19,9 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in (
-    *(running.demo, workspaces.init, workspaces.upgrade, running.check, running.run, running.up, running.worker),
-    *(clips.validate, clips.score, clips.compare),
-    datasets.rate,
-    *(registry.export, registry.promote, registry.restore),
-):
-    app.command()(command)
+for module in (workspaces, running, clips, rating, registry):
+    for command in module.COMMANDS:
+        app.command()(command)
 app.add_typer(datasets.dataset, name="dataset")
 app.command(hidden=True)(running.stage)
 

@@ -134,3 +134,6 @@ def _load_reward(ref: str | None, characters: Path | None, assignments: list[str
     settings = Settings().changed(parse_assignments(assignments))
     model = CompositeReward.untrained(settings.reward)
     return Reward(model.with_characters(characters) if characters else model)
+
+
+COMMANDS = (validate, score, compare)

@@ -1,4 +1,4 @@
-"""Commands that build a dataset, and collect people's judgements of it."""
+"""Commands that build a dataset."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -123,32 +123,3 @@ def label_studio(out: Annotated[Path, Argument(metavar="OUT")]) -> None:
     write_json(out / "tasks.json", tasks(rows))
     write_text(out / "config.xml", labelling_config(questions, int(high), all(row["image"] for row in rows)))
     print(f"{out}: {len(rows)} tasks. Label Studio's document root must be {workspace.DATA.resolve()}.")
-
-
-def rate(
-    host: Annotated[str, Option(help="Any other than loopback makes the page ask for a token.")] = "127.0.0.1",
-    port: Annotated[int, Option(min=1, max=65535)] = 8800,
-    variants: Annotated[
-        tuple[str, str] | None,
-        Option(help="The two that Compare sets against each other. Default: baseline, and finetune.algorithm's."),
-    ] = None,
-    pairs: Annotated[int, Option(min=1, help="The most pairs in Compare.")] = 500,
-    votes: Annotated[int, Option(min=1, help="Votes wanted on each of them.")] = 3,
-    simulated: Annotated[bool, Option("--simulated", help="Mark every answer as no person's.")] = False,
-) -> None:
-    """In a workspace: rate clips, pick among candidates, or vote in the blind study, in a browser."""
-    from anialign.annotation.modes import Study
-    from anialign.annotation.server import serve
-    from anialign.models.algorithms import name_of
-    from anialign.tasks.runtime.outputs import restore_store
-
-    workspace.require_workspace()
-    restore_store()
-    settings = settings_for(Path(), None)
-    serve(
-        settings,
-        Study(variants or ("baseline", name_of(settings.finetune.algorithm)), pairs, votes),
-        host,
-        port,
-        simulated,
-    )

@@ -85,3 +85,6 @@ def restore(
     refuse_full(folder)
     restore_workspace(Registered(GENERATOR_NAME), str(version), folder)
     print(folder)
+
+
+COMMANDS = (export, promote, restore)

@@ -206,3 +206,6 @@ def _run_stage(*arguments: str) -> None:
             raise_for(process.wait())
         finally:
             stop_trees([process])
+
+
+COMMANDS = (demo, check, run, up, worker)

@@ -177,3 +177,6 @@ def enter_folder(folder: Path) -> None:
         raise UserError(f"{folder}: it cannot be made a workspace ({error.strerror}).") from error
     os.chdir(folder)
     refuse_foreign_project()
+
+
+COMMANDS = (init, upgrade)
