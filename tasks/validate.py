@@ -88,7 +88,9 @@ def _report(collection: Collection, clips: list[RatedClip], prompts: list[Prompt
     weaknesses = [f"{len(found)} clips or start images have a near-duplicate in another split."] if found else []
     labels = {
         "generators": pd.Series([clip.generator for clip in clips], dtype=object),
-        "actions": pd.concat(collection.placed).drop_duplicates(["prompt", "image_digest"])["action"],
+        "actions": pd.concat(collection.placed).drop_duplicates(["prompt", "image_digest", "last_image_digest"])[
+            "action"
+        ],
     }
     for what, own in labels.items():
         counts[what], lopsided = balance(own, what)

@@ -38,10 +38,11 @@ def write_dataset(folder: Path, collection: Collection) -> tuple[list[RatedClip]
         write_records(folder / dimension / "ratings.json", (Rating(rated[row], *rest) for row, *rest in given))
         cast = [Vote(left[row], right[row], VOTES[word]) for row, word in enumerate(votes.get(dimension, [])) if word]
         write_records(folder / dimension / "votes.json", cast)
-    prompts: dict[tuple[str, str], Prompt] = {}
+    prompts: dict[tuple[str, str, str], Prompt] = {}
     for row in collection.rows("prompts").itertuples():
         prompts.setdefault(
-            (row.prompt, row.image_digest), Prompt(row.prompt, row.image_path, row.image_digest, row.split)
+            (row.prompt, row.image_digest, row.last_image_digest),
+            Prompt(row.prompt, row.image_path, row.image_digest, row.split, row.last_image_path, row.last_image_digest),
         )
     for split in SPLITS:
         write_records(
@@ -82,8 +83,12 @@ def _number_clips(rows: pd.DataFrame, column: str, clips: dict[RatedClip, int], 
         "source",
         "generator",
         "split",
+        "held_out",
+        "last_image_path",
+        "last_image_digest",
     )
-    cells = (
-        zip(*(rows[name] for name in names), rows["source"].isin(held_out).tolist(), strict=True) if len(rows) else ()
-    )
+    if rows.empty:
+        return []
+    rows = rows.assign(held_out=rows["source"].isin(held_out))
+    cells = zip(*(rows[name].tolist() for name in names), strict=True)
     return [clips.setdefault(RatedClip(*fields), len(clips)) for fields in cells]

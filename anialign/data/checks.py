@@ -11,13 +11,13 @@ import pandas as pd
 from anialign import workspace
 from anialign.config.dimensions import JUDGED, MOST_PROMPT_LETTERS, OVERALL
 from anialign.config.settings import Settings
-from anialign.data.columns import KNOWN_COLUMNS, LABELS
+from anialign.data.columns import KEY_FRAMES, KNOWN_COLUMNS, LABELS, column_name, likely_meaning
 from anialign.data.media import inspect_media
 from anialign.data.rating_words import ambiguous_cells, is_top, rating
 from anialign.data.records import VOTES
 from anialign.data.spelling import composed, folded
 from anialign.data.splits import SPLITS
-from anialign.data.table import Table, map_distinct, read_prompts, read_table
+from anialign.data.table import Table, counted, map_distinct, read_prompts, read_table
 from anialign.errors import UserError
 
 # Our own columns that a kind of table has no use for. A table of clips serves as one of prompts.
@@ -81,7 +81,7 @@ def unit_values(ratings: pd.DataFrame, dimension: str, scale: Sequence[float]) -
 def _check_ratings(table: Table, scale: Sequence[float]) -> Table:
     """Check a ratings table, and add each rating as a number in `<dimension>_value`, NaN where not rated."""
     rated = _judged_dimensions(table)
-    rows = _prepare(table, ["clip", "image"])
+    rows = _prepare(table, ["clip", *KEY_FRAMES])
     for dimension in JUDGED:
         numbers = {cell: rating(cell, scale) for cell in rows[dimension].unique()}
         rows[f"{dimension}_value"] = rows[dimension].map(numbers).astype(float)
@@ -101,14 +101,14 @@ def _check_ratings(table: Table, scale: Sequence[float]) -> Table:
     advice = "Keep one row." if "rater" in table.columns else "If these are different people, add a `rater` column."
     rules = [
         _filled("clip"),
-        *_shared_rules(["clip", "image"]),
+        *_shared_rules(["clip", *KEY_FRAMES]),
         *(rule for dimension in rated for rule in _rating_rules(dimension, scale, _way_out(table, dimension))),
     ]
     enforce(table, checked, rules)
 
     named = checked[checked["clip"] != ""].assign(this_line=lines)
     repeats = [_first("first_rated", "{clip} has a rating by the same rater on {unit} {first_rated}. " + advice)]
-    for column in ("prompt", "image_digest", "group", "generator"):
+    for column in ("prompt", "image_digest", "last_image_digest", "group", "generator"):
         named[column] = map_distinct(named[column], composed)
         named[f"first_{column}"] = named.groupby("clip_path")[column].transform("first")
         cause = (
@@ -140,15 +140,15 @@ def _way_out(table: Table, dimension: str) -> str:
 
 
 def _check_clips(table: Table) -> Table:
-    rows = _prepare(table, ["clip", "image"])
-    enforce(table, rows, [_filled("clip"), *_shared_rules(["clip", "image"])])
+    rows = _prepare(table, ["clip", *KEY_FRAMES])
+    enforce(table, rows, [_filled("clip"), *_shared_rules(["clip", *KEY_FRAMES])])
     return table
 
 
 def _check_votes(table: Table) -> Table:
     """Check a votes table. In a dimension's column, a vote is `left`, `right`, `tie` or nothing."""
     judged = _judged_dimensions(table)
-    rows = _prepare(table, ["left", "right", "image"])
+    rows = _prepare(table, ["left", "right", *KEY_FRAMES])
     lines = rows.index.to_series()
     sides = [rows[f"{side}_path"] for side in ("left", "right")]
     # Without a rater, a repeated pair is taken for another person's vote.
@@ -161,7 +161,7 @@ def _check_votes(table: Table) -> Table:
     rules = [
         _filled("left"),
         _filled("right"),
-        *_shared_rules(["left", "right", "image"]),
+        *_shared_rules(["left", "right", *KEY_FRAMES]),
         _one_of("two_clips", [True], "left and right are the same clip."),
         _first("first_seen", "{rater} voted on this pair on {unit} {first_seen} too. Keep one row."),
         *(
@@ -180,21 +180,34 @@ def _check_votes(table: Table) -> Table:
 
 def _check_prompts(table: Table) -> Table:
     """Check a prompts table. Rows that differ only in `clip`, `generator` or `rater` are one prompt."""
-    if "image" not in table.columns:
-        raise UserError(
-            f"{table.path}, line {table.header_line}: no `image` column. Each prompt needs its start image."
-        )
-    rows = _prepare(table, ["image"])
+    if table.path.parent != workspace.DATA:
+        _check_start_images(table)
+    rows = _prepare(table, KEY_FRAMES)
     lines = rows.index.to_series()
     same = lines.groupby([rows[column] for column in KNOWN_COLUMNS]).transform("first")
     rules = [
         _filled("prompt"),
-        _filled("image"),
-        *_shared_rules(["image"]),
+        *_shared_rules(KEY_FRAMES),
         _first("first_seen", "the same as {unit} {first_seen}. Keep one row."),
     ]
     enforce(table, rows.assign(this_line=lines, first_seen=same), rules)
     return table
+
+
+def _check_start_images(table: Table) -> None:
+    """Keep a misnamed column or a forgotten cell from making a prompt text-to-video unnoticed."""
+    for heading in () if "image" in table.columns else table.others:
+        if likely_meaning(name := column_name(heading), KEY_FRAMES) == "image" and name in table.columns:
+            raise UserError(
+                f"{table.path}, {table.unit} {table.header_line}: no `image` column. If `{heading}` holds the start "
+                f"images, rename it. For text-to-video, leave it out with --set 'tables.columns={{{name}: \"\"}}'."
+            )
+    if len(lines := table.rows.index[table.rows["image"] == ""]):
+        listed = ", ".join(map(str, lines[:5])) + ", …" * (len(lines) > 5)
+        table.notes.append(
+            f"{table.path}: {counted(len(lines), 'prompt')} with no start image ({table.unit} {listed}). "
+            "The generator must be one that needs none, as in text-to-video."
+        )
 
 
 def _judged_dimensions(table: Table) -> list[str]:

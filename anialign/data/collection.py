@@ -118,6 +118,7 @@ def _rows_to_split(table: Table) -> list[Row]:
         rows["split"],
         rows["episode"],
         zip(*(rows[name] for name in (*clips, "image")), strict=True),
+        rows["last_image_digest"],
     )
     emptied = "split" in table.columns and bool((rows["split"] == "").all())
     row = partial(Row, editable=table.path != workspace.ANSWERS, emptied=emptied)

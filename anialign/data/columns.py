@@ -10,9 +10,11 @@ from anialign.config.dimensions import DIMENSIONS, JUDGED, OVERALL
 from anialign.data.label_studio import plain_answer
 from anialign.data.spelling import folded
 
-MEDIA_COLUMNS = ("clip", "left", "right", "image")
+KEY_FRAMES = ("image", "last_image")
+"""These columns name the pictures that a clip starts and ends on."""
+MEDIA_COLUMNS = ("clip", "left", "right", *KEY_FRAMES)
 LABELS = ("group", "episode", "action", "generator")
-KNOWN_COLUMNS = ("clip", "left", "right", "prompt", "image", *LABELS, "rater", "split", *JUDGED)
+KNOWN_COLUMNS = ("clip", "left", "right", "prompt", *KEY_FRAMES, *LABELS, "rater", "split", *JUDGED)
 SHEET = "from_sheet"
 """In `data/`, this column names the imported file that a row with no rater came from."""
 DEALT = "dealt_split"
@@ -41,6 +43,7 @@ SYNONYMS = {
     "appeal": "appeal|aesthetic|quality",
     "text_consistency": "alignment|text_(?!prompt)",
     "character_consistency": "identity|character_(?!name|id)",
+    "last_image": "(?:last|end|final|tail)_?(?:image|img|frame$|picture)",
     "image": "image|img|frame$|picture",
     "prompt": "prompt|caption|description|^text$",
     "rater": "rater|annotator|reviewer|judge|user|worker|artist",
@@ -78,13 +81,14 @@ def is_bookkeeping(name: str, names: Collection[str]) -> bool:
 def left_out_note(columns: Sequence[tuple[str, str]], names: Collection[str]) -> str:
     """Return a note that names the columns, each given as its heading and its name, and what they may mean."""
     absent = [name for name in KNOWN_COLUMNS if name not in names]
-    meanings = {heading: _likely_meaning(name, absent) for heading, name in columns}
+    meanings = {heading: likely_meaning(name, absent) for heading, name in columns}
     listed = ", ".join(f"`{heading}`" + (f" (is it `{ours}`?)" if ours else "") for heading, ours in meanings.items())
     example = next((f"{heading}: {ours}" for heading, ours in meanings.items() if ours), "YOURS: OURS")
     subject = "an unknown column is" if len(meanings) == 1 else "unknown columns are"
     return f"{subject} left out: {listed}. To use one, rename it, or map it with --set 'tables.columns={{{example}}}'."
 
 
-def _likely_meaning(name: str, absent: Sequence[str]) -> str | None:
+def likely_meaning(name: str, absent: Sequence[str]) -> str | None:
+    """Return which of our absent columns an unknown one may stand for."""
     suggested = [ours for ours, words in SYNONYMS.items() if ours in absent and re.search(words, name)]
     return next(iter(suggested or difflib.get_close_matches(name, absent, 1, 0.75)), None)

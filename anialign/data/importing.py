@@ -157,5 +157,6 @@ def _moved_in(table: Table, made: list[Path]) -> pd.DataFrame:
     for column in (column for column in MEDIA_COLUMNS if f"{column}_digest" in rows):
         contents = dict(zip(rows[column], rows[f"{column}_digest"], strict=True))
         rows[column] = rows[column].map({cell: cell and inside(cell, content) for cell, content in contents.items()})
-    unchecked = [column for column in MEDIA_COLUMNS if f"{column}_digest" not in rows]
-    return rows[[name for name in KNOWN_COLUMNS if name in table.columns and name not in unchecked]]
+    unused = [column for column in MEDIA_COLUMNS if f"{column}_digest" not in rows]
+    unused += ["last_image"] * bool((rows["last_image"] == "").all())
+    return rows[[name for name in KNOWN_COLUMNS if name in table.columns and name not in unused]]

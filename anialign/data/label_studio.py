@@ -49,7 +49,7 @@ def plain_path(cell: str) -> str:
 
 
 def tasks(rows: Sequence[Mapping[str, str]]) -> list[dict[str, Any]]:
-    media = ("clip", "image")
+    media = ("clip", "image", "last_image")
     return [{"data": {k: LOCAL_FILES + quote(v) if v and k in media else v for k, v in row.items()}} for row in rows]
 
 

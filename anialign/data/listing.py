@@ -32,11 +32,14 @@ class Listed:
     clip: Path
     prompt: str
     image: Path | None
+    last_image: Path | None = None
 
 
-def list_clips(sources: Sequence[Path], prompt: str, image: Path | None) -> list[Listed]:
-    """Return each distinct clip of the sources. `prompt` and `image` serve every clip that has none."""
-    return list(dict.fromkeys(listed for source in sources for listed in _expand(source, prompt, image)))
+def list_clips(
+    sources: Sequence[Path], prompt: str, image: Path | None, last_image: Path | None = None
+) -> list[Listed]:
+    """Return each distinct clip of the sources. The prompt and the images serve every clip that has none."""
+    return list(dict.fromkeys(listed for source in sources for listed in _expand(source, prompt, image, last_image)))
 
 
 def read_clip_table(path: Path) -> Table:
@@ -124,13 +127,15 @@ def _plays_on(pictures: Sequence[Path]) -> bool:
     return bool(likenesses and np.median(likenesses) >= LEAST_LIKENESS)
 
 
-def _expand(source: Path, prompt: str, image: Path | None) -> Iterator[Listed]:
+def _expand(source: Path, prompt: str, image: Path | None, last_image: Path | None) -> Iterator[Listed]:
     if source.is_dir():
-        yield from (Listed(str(path), path, prompt, image) for path in clips_in(source, [image] if image else []))
+        clips = clips_in(source, list(filter(None, (image, last_image))))
+        yield from (Listed(str(path), path, prompt, image, last_image) for path in clips)
     elif source.suffix.lower() in TABLE_SUFFIXES:
         table = read_clip_table(source)
         for row in table.rows.itertuples():
-            start_image = table.locate(row.image) if row.image else image
-            yield Listed(row.clip, table.locate(row.clip), row.prompt or prompt, start_image)
+            first = table.locate(row.image) if row.image else image
+            last = table.locate(row.last_image) if row.last_image else last_image
+            yield Listed(row.clip, table.locate(row.clip), row.prompt or prompt, first, last)
     else:
-        yield Listed(str(source), source, prompt, image)
+        yield Listed(str(source), source, prompt, image, last_image)

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
+from anialign.data.columns import KEY_FRAMES
 from anialign.data.duplicates import clip_signature, image_signature
 from anialign.data.table import Table
 from anialign.errors import BadMedia
@@ -22,7 +23,7 @@ def inspect_media(table: Table, column: str) -> dict[str, list[str]]:
     cells = [cell for cell in table.rows[column].unique() if cell]
 
     def inspect(first: int) -> list[tuple[str, str]]:
-        return [_inspect(table.locate(cell), column == "image") for cell in cells[first : first + AT_A_TIME]]
+        return [_inspect(table.locate(cell), column in KEY_FRAMES) for cell in cells[first : first + AT_A_TIME]]
 
     with ThreadPoolExecutor(min(os.cpu_count() or 1, 16)) as pool:
         inspected = (result for part in pool.map(inspect, range(0, len(cells), AT_A_TIME)) for result in part)

@@ -15,13 +15,13 @@ from typing import Any
 import pandas as pd
 
 from anialign.config.dimensions import JUDGED
-from anialign.data.columns import DEALT, LABELS, SHEET, number
+from anialign.data.columns import DEALT, KEY_FRAMES, LABELS, SHEET, number
 from anialign.data.rating_words import is_top
 from anialign.data.spelling import composed, folded, one_spelling
 from anialign.data.table import Table, counted
 from anialign.errors import UserError
 
-SUBJECTS = {"ratings": ("clip",), "votes": ("left", "right"), "prompts": ("prompt", "image"), "clips": ("clip",)}
+SUBJECTS = {"ratings": ("clip",), "votes": ("left", "right"), "prompts": ("prompt", *KEY_FRAMES), "clips": ("clip",)}
 # Two people do not agree on this share of so many rows, in every dimension.
 MANY_ROWS, NEARLY_ALL = 10, 0.9
 Cells = dict[str, str]

@@ -6,6 +6,7 @@ from pathlib import Path
 from anialign import workspace
 from anialign.config.settings import Settings
 from anialign.data.checks import check_table
+from anialign.data.columns import KEY_FRAMES
 from anialign.data.listing import clip_stem, clips_in
 from anialign.data.spelling import composed
 from anialign.data.table import ABOUT_A_CLIP, Table, read_prompts, read_table, refuse_problems
@@ -45,11 +46,13 @@ def _matched(folder: Path, settings: Settings) -> Table:
             f"{folder}: clips in a folder are matched with prompts, and there are none yet. Add those first."
         )
     prompts = read_prompts(workspace.PROMPTS, settings.tables)
-    by_name: dict[str, dict[tuple[str, str], dict[str, str]]] = {}
-    for row in prompts.rows[list(ABOUT_A_CLIP)].to_dict("records"):
+    by_name: dict[str, dict[tuple[str, ...], dict[str, str]]] = {}
+    for row in prompts.rows.loc[prompts.rows["image"] != "", list(ABOUT_A_CLIP)].to_dict("records"):
         image = prompts.locate(row["image"])
         for name in map(composed, {image.stem, MARK.sub("", image.stem)}):
-            by_name.setdefault(name, {})[row["prompt"], row["image"]] = row | {"image": str(image.resolve())}
+            by_name.setdefault(name, {})[row["prompt"], row["image"], row["last_image"]] = row | {
+                name: row[name] and str(prompts.locate(row[name]).resolve()) for name in KEY_FRAMES
+            }
     rows, strays = [], []
     for clip in clips_in(folder):
         name = clip_stem(clip)

@@ -1,7 +1,7 @@
 """These records are the validated dataset, as the later stages read it."""
 
 from collections.abc import Iterable
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass, fields
 from pathlib import Path
 
 from anialign.io.files import read_json, write_json
@@ -26,6 +26,8 @@ class RatedClip:
     split: str
     held_out: bool
     """Whether the reward must not learn from this clip. Other test-split clips are cross-validated on, and train."""
+    last_image: str = ""
+    last_image_content: str = ""
 
 
 @dataclass(frozen=True)
@@ -47,18 +49,38 @@ class Vote:
 
 @dataclass(frozen=True)
 class Prompt:
+    """This is what a generator is asked for. It has no image in text-to-video, and a last one in in-betweening."""
+
     prompt: str
     image: str
     content: str
     split: str
+    last_image: str = ""
+    last_image_content: str = ""
 
     @property
     def image_path(self) -> Path | None:
         return Path(self.image) if self.image else None
 
+    @property
+    def last_image_path(self) -> Path | None:
+        return Path(self.last_image) if self.last_image else None
+
+
+def key_frames(record: RatedClip | Prompt) -> dict[str, str]:
+    """Return the paths of the start image and the last image, as far as there are any, by their digests."""
+    first = record.image_content if isinstance(record, RatedClip) else record.content
+    pairs = (first, record.image), (record.last_image_content, record.last_image)
+    return {content: path for content, path in pairs if path}
+
 
 def write_records(path: Path, records: Iterable[RatedClip | Rating | Vote | Prompt]) -> None:
-    write_json(path, [asdict(record) for record in records])
+    """Write the records without the optional fields that they do not use, so that a new field reruns no stage."""
+    write_json(path, [_used_fields(record) for record in records])
+
+
+def _used_fields(record: RatedClip | Rating | Vote | Prompt) -> dict[str, object]:
+    return {field.name: value for field in fields(record) if (value := getattr(record, field.name)) != field.default}
 
 
 def read_clips(folder: Path) -> list[RatedClip]:

@@ -1,4 +1,4 @@
-"""Rows are split by source: those that share a group, an episode, a start image or a clip stay in one split."""
+"""Rows are split by source: those that share a group, an episode, a key frame or a clip stay in one split."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -34,6 +34,7 @@ class Row:
     split: str = ""
     episode: str = ""
     paths: tuple[str, ...] = ()
+    last_image: str = ""
     editable: bool = True
     """Whether the user can set the row's split. An answer from the rating page has no `split` cell."""
     emptied: bool = False
@@ -42,13 +43,17 @@ class Row:
     def ties(self) -> list[tuple[int, str]]:
         """Return what ties this row to others, the most lasting first."""
         # One prompt over many start images is many sources; without an image, it is one.
-        prompt = "" if self.image else self.prompt
+        prompt = "" if self.image or self.last_image else self.prompt
+        # The two have one rank, since a shot may end on the picture that the next starts from.
+        key_frames = (0, self.image), (0, self.last_image)
         # A group is a label that a later table may add, so it names a source only where nothing else does.
-        ties = [(0, self.image), (1, prompt), (2, self.group), *((3, clip) for clip in self.clips), (4, self.episode)]
+        ties = [*key_frames, (1, prompt), (2, self.group), *((3, clip) for clip in self.clips), (4, self.episode)]
         return [(rank, name) for rank, name in ties if name]
 
     def contents(self) -> list[str]:
-        return [content for content in (self.image, *self.clips) if content]
+        """Return the digests of the row's files, or that of its prompt if it has no files."""
+        files = [content for content in (self.image, self.last_image, *self.clips) if content]
+        return files or [digest(composed(self.prompt))] * bool(self.prompt)
 
     def wording(self) -> str:
         return digest(self.paths, self.prompt, self.group, self.episode)

@@ -14,6 +14,7 @@ from anialign.config.dimensions import JUDGED, OVERALL
 from anialign.config.settings import TablesSettings
 from anialign.data.columns import (
     FAILED_FORMULA,
+    KEY_FRAMES,
     KNOWN_COLUMNS,
     LABELS,
     MEDIA_COLUMNS,
@@ -33,7 +34,7 @@ from anialign.errors import UserError
 from anialign.io.files import write_text
 from anialign.io.progress import say
 
-ABOUT_A_CLIP = ("prompt", "image", *LABELS)
+ABOUT_A_CLIP = ("prompt", *KEY_FRAMES, *LABELS)
 MOST_PROBLEMS_SHOWN = 200
 FORMULA_STARTS = ("=", "+", "-", "@")
 
@@ -157,7 +158,7 @@ def read_table(path: Path, key_column: str, settings: TablesSettings | None = No
 
 
 def read_prompts(path: Path, settings: TablesSettings | None = None) -> Table:
-    """Read a table of `prompt` and `image`, or a text file of `prompt@@image` lines."""
+    """Read a table with a `prompt` column, or a text file of `prompt@@image` lines."""
     try:
         return read_table(path, "prompt", settings)
     except UserError:

@@ -62,7 +62,7 @@ def rate_takes(
     table = Table.of(Path("the takes"), records, "take")
     table.media = workspace.DATA
     # The images are in `data/` already, so their digests name nothing.
-    table.rows = table.rows.assign(clip_digest=[take.content for take in takes], image_digest="")
+    table.rows = table.rows.assign(clip_digest=[take.content for take in takes], image_digest="", last_image_digest="")
     return table, report
 
 

@@ -73,10 +73,9 @@ def test_an_empty_cell_is_not_a_zero_and_a_comma_is_a_decimal_point(table):
 
 def test_bad_prompts_are_listed(table):
     path = table("prompt,image", "runs,scene-1.png", "runs,scene-1.png", ",scene-1.png", "hops,a.mp4", "hops,")
-    assert_problems(
-        checked_file("prompts", path, Settings()),
-        {3: "same as line 2", 4: "prompt is empty", 5: "image", 6: "image is empty"},
-    )
+    checked = checked_file("prompts", path, Settings())
+    assert_problems(checked, {3: "same as line 2", 4: "prompt is empty", 5: "image"})
+    assert "1 prompt with no start image (line 6)" in checked.notes[0]
 
 
 def test_bad_votes_are_listed(table):
