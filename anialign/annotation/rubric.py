@@ -26,3 +26,8 @@ def read_rubric() -> Rubric:
         if name not in DIMENSIONS or "en" not in texts:
             raise UserError(f"{workspace.RUBRIC}: {name} must be one of {', '.join(DIMENSIONS)}, with an `en` text.")
     return rubric
+
+
+def rubric_questions() -> dict[str, str]:
+    """Return each dimension's title and guide as one line of English."""
+    return {name: " ".join(texts["en"].values()) for name, texts in read_rubric().items()}
