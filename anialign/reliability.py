@@ -1,6 +1,15 @@
-"""Krippendorff's alpha measures how far raters agree."""
+"""How far raters agree, and which of them cannot be relied on."""
+
+from typing import Any
 
 import numpy as np
+import pandas as pd
+
+FEWEST_TO_JUDGE_A_RATER = 10
+# Standard errors. Chance goes this far once in 160 tries, and each rater is tried in each dimension.
+SURE = 2.5
+# A correlation closer to zero than this is no agreement, and no opposition.
+WEAK = 0.3
 
 
 def krippendorff_alpha(units: np.ndarray, values: np.ndarray, nominal: bool = False) -> float | None:
@@ -21,3 +30,83 @@ def krippendorff_alpha(units: np.ndarray, values: np.ndarray, nominal: bool = Fa
         within += (spread * sizes / (sizes - 1)).sum() / len(values)
         between += column.var(ddof=1)
     return float(1 - within / between)
+
+
+def rater_habits(given: pd.DataFrame) -> tuple[dict[str, dict[str, Any]], np.ndarray]:
+    """Return each named rater's figures and faults, and a mask of the ratings that have none of the faults.
+
+    `given` has a row for each rating, with its `rater`, `dimension`, `value`, and a number for its `unit`.
+    A rater is measured against the reliable others alone, or one reversed rater would cancel a good one.
+    """
+    given = given.assign(rater=given["rater"].astype("category"))
+    is_reliable = np.ones(len(given), bool)
+    totals = given[given["rater"] != ""].groupby("rater")["value"].agg(ratings="size", mean="mean")
+    raters: dict[str, dict[str, Any]] = {
+        name: {**figures, "correlation": None, "constant": [], "contrary": [], "random": False}
+        for name, figures in totals.to_dict("index").items()
+    }
+    for dimension, rows in given.groupby("dimension", sort=False).indices.items():
+        rated = given.iloc[rows]
+        counts = rated.groupby("rater")["value"].agg(["size", "nunique"]).drop("", errors="ignore")
+        constant = list(counts.index[(counts["size"] >= FEWEST_TO_JUDGE_A_RATER) & (counts["nunique"] == 1)])
+        contrary = _contrary(rated[~rated["rater"].isin(constant)])
+        for fault, names in (("constant", constant), ("contrary", contrary)):
+            for name in names:
+                raters[name][fault].append(dimension)
+        is_reliable[rows] = ~rated["rater"].isin(constant + contrary)
+    # A dimension that everyone marks high would otherwise pass for agreement on the clips.
+    centred = given.assign(value=given["value"] - given.groupby("dimension")["value"].transform("mean"))
+    for name in _random(centred[is_reliable]):
+        raters[name]["random"] = True
+        is_reliable &= (given["rater"] != name).to_numpy()
+    # Where two raters oppose each other, neither is reliable, and each has only the other to be measured against.
+    agreement = _agreement(centred, is_reliable).combine_first(_agreement(centred, np.ones(len(given), bool)))
+    for name, correlation in agreement["correlation"].items():
+        raters[name]["correlation"] = float(correlation)
+    return raters, is_reliable
+
+
+def _contrary(rated: pd.DataFrame) -> list[str]:
+    """Return the raters who run against the rest in one dimension. They are taken out one by one, the worst first."""
+
+    def opposed(without: list[str]) -> list[str]:
+        found = _agreement(rated, ~rated["rater"].isin(without).to_numpy()).drop(without, errors="ignore")
+        is_opposed = (found["correlation"] < -WEAK) & (_errors_below(found, 0) > SURE)
+        return list(found.index[is_opposed & (found["shared"] >= FEWEST_TO_JUDGE_A_RATER)])
+
+    names: list[str] = []
+    while worst := opposed(names)[:1]:
+        names += worst
+    # With no majority, nothing says which side has the scale the right way round.
+    return names if 2 * len(names) < rated["rater"].nunique() else opposed([])
+
+
+def _random(rated: pd.DataFrame) -> list[str]:
+    """Return the raters who do not agree with the rest, while the rest surely agree better with each other."""
+    first = _agreement(rated, np.ones(len(rated), bool))
+    suspects = first.index[(first["correlation"] < WEAK) & (first["shared"] >= FEWEST_TO_JUDGE_A_RATER)]
+    found = _agreement(rated, ~rated["rater"].isin(suspects).to_numpy())
+    is_suspect = found.index.isin(suspects)
+    usual = found["correlation"][~is_suspect].median()
+    is_random = is_suspect & (found["correlation"] < WEAK) & (_errors_below(found, usual) > SURE)
+    return list(found.index[is_random]) if usual > WEAK else []
+
+
+def _agreement(rated: pd.DataFrame, counts: np.ndarray) -> pd.DataFrame:
+    """Return each named rater's `correlation` with the mean of the others' ratings that count, the lowest first."""
+    unit, value = rated["unit"].to_numpy(), rated["value"].to_numpy(float)
+    others = np.bincount(unit, counts)[unit] - counts
+    consensus = (np.bincount(unit, value * counts)[unit] - value * counts) / np.maximum(others, 1)
+    pairs = pd.DataFrame({"ours": value, "theirs": consensus}, rated.index)[(others > 0) & (rated["rater"] != "")]
+    rater = rated["rater"][pairs.index]
+    pairs -= pairs.groupby(rater).transform("mean")
+    sums = pairs.pow(2).assign(both=pairs["ours"] * pairs["theirs"], shared=1).groupby(rater).sum()
+    sums = sums[(sums["ours"] > 1e-9) & (sums["theirs"] > 1e-9)]
+    correlation = (sums["both"] / np.sqrt(sums["ours"] * sums["theirs"])).clip(-1, 1)
+    return pd.DataFrame({"correlation": correlation, "shared": sums["shared"]}).sort_values("correlation")
+
+
+def _errors_below(agreement: pd.DataFrame, level: float) -> pd.Series:
+    """Return by how many standard errors each correlation lies below a level, by Fisher's transformation."""
+    gap = np.arctanh(min(level, 0.99)) - np.arctanh(agreement["correlation"].clip(-0.99, 0.99))
+    return gap * np.sqrt((agreement["shared"] - 3).clip(lower=0))

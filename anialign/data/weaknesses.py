@@ -5,7 +5,6 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pandas as pd
 from scipy.special import stdtrit
 
@@ -15,11 +14,10 @@ from anialign.data.duplicates import near_duplicates
 from anialign.data.media import signature
 from anialign.data.records import Prompt, RatedClip
 from anialign.data.table import Table
-from anialign.reliability import krippendorff_alpha
+from anialign.reliability import krippendorff_alpha, rater_habits
 
 # Krippendorff's lowest limit for drawing even tentative conclusions.
 LOW_AGREEMENT = 0.667
-FEWEST_TO_JUDGE_A_RATER = 10
 LOPSIDED = 3
 
 
@@ -38,23 +36,20 @@ def summarise(ratings: Table, scale: Sequence[float]) -> dict[str, Any]:
 
 
 def rater_figures(rows: pd.DataFrame) -> dict[str, Any]:
-    """Return Krippendorff's `alpha` by dimension, the figures `by_rater`, and the `weaknesses` that they show."""
-    given = _long(rows)
-    by_dimension = given.groupby("dimension", sort=False)
-    alpha = {
-        name: krippendorff_alpha(ratings["unit"].to_numpy(), ratings["value"].to_numpy())
-        for name, ratings in by_dimension
-    }
-    clip = given.groupby("unit")["value"]
-    given["others"] = ((clip.transform("sum") - given["value"]) / (clip.transform("size") - 1)).where(
-        clip.transform("size") > 1
-    )
-    raters = {name: _habits(ratings) for name, ratings in given.groupby("rater") if name}
-    weaknesses = [
-        f"Raters agree little on {name} (α {value:.2f})."
-        for name, value in alpha.items()
-        if value is not None and value < LOW_AGREEMENT
-    ]
+    """Return Krippendorff's `alpha` by dimension, the figures `by_rater`, and the `weaknesses` that they show.
+
+    Where some raters are unreliable, `alpha_of_reliable` has the agreement without their ratings.
+    """
+    given = long_ratings(rows)
+    raters, is_reliable = rater_habits(given)
+    alpha = _alphas(given)
+    reliable = {} if is_reliable.all() else _alphas(given[is_reliable])
+    weaknesses = []
+    for name, value in alpha.items():
+        if value is not None and value < LOW_AGREEMENT:
+            rest = reliable.get(name)
+            without = "" if rest in (None, value) else f", and {rest:.2f} without the unreliable raters"
+            weaknesses.append(f"Raters agree little on {name} (α {value:.2f}{without}).")
     for name, habits in raters.items():
         if habits["constant"]:
             weaknesses.append(f"{name} always gives one score for {', '.join(habits['constant'])}.")
@@ -62,12 +57,27 @@ def rater_figures(rows: pd.DataFrame) -> dict[str, Any]:
             weaknesses.append(
                 f"{name} runs against the others on {', '.join(habits['contrary'])}. Is the scale reversed?"
             )
-    return {"alpha": alpha, "by_rater": raters, "weaknesses": weaknesses}
+        if habits["random"]:
+            weaknesses.append(f"{name} seems to answer at random: the others agree with each other, but not with them.")
+    found = {"alpha": alpha, "by_rater": raters, "weaknesses": weaknesses}
+    return found | ({"alpha_of_reliable": reliable} if reliable else {})
+
+
+def disputes(rows: pd.DataFrame) -> pd.DataFrame:
+    """Return each clip whose raters differ, with the dimension in which they differ most, the widest first."""
+    ratings = long_ratings(rows).groupby(["clip", "dimension"], sort=False)["value"]
+    found = pd.DataFrame({"spread": ratings.std(ddof=0), "ratings": ratings.size()}).reset_index()
+    return found[found["spread"] > 1e-9].sort_values(["spread", "ratings"], ascending=False).drop_duplicates("clip")
 
 
 def clip_means(rows: pd.DataFrame) -> pd.DataFrame:
     """Return each clip's mean rating in each dimension, with its 95% t interval where it has two ratings or more."""
-    found = _long(rows).groupby(["clip", "dimension"], sort=False)["value"].agg(["size", "mean", "sem"]).reset_index()
+    found = (
+        long_ratings(rows)
+        .groupby(["clip", "dimension"], sort=False)["value"]
+        .agg(["size", "mean", "sem"])
+        .reset_index()
+    )
     half = stdtrit(found["size"] - 1, 0.975) * found.pop("sem")
     return found.rename(columns={"size": "ratings"}).assign(low=found["mean"] - half, high=found["mean"] + half)
 
@@ -99,7 +109,7 @@ def balance(labels: pd.Series, what: str) -> tuple[dict[str, int], list[str]]:
     return counts.to_dict(), [weakness] if weakness else []
 
 
-def _long(rows: pd.DataFrame) -> pd.DataFrame:
+def long_ratings(rows: pd.DataFrame) -> pd.DataFrame:
     """Return a table with a row for each rating. `unit` numbers the pairs of clip and dimension."""
     clip, parts = pd.factorize(rows["clip_path"])[0] * len(JUDGED), []
     for number, name in enumerate(JUDGED):
@@ -113,23 +123,8 @@ def _long(rows: pd.DataFrame) -> pd.DataFrame:
     return pd.concat(parts, ignore_index=True)
 
 
-def _habits(ratings: pd.DataFrame) -> dict[str, Any]:
-    constant, contrary = [], []
-    for name, rated in ratings.groupby("dimension", sort=False):
-        if len(rated) >= FEWEST_TO_JUDGE_A_RATER and rated["value"].nunique() == 1:
-            constant.append(name)
-        shared = rated.dropna()
-        # Below zero by more than chance would put it.
-        if len(shared) >= FEWEST_TO_JUDGE_A_RATER and (_correlation(shared) or 0) * np.sqrt(len(shared)) < -1.65:
-            contrary.append(name)
-    figures = {
-        "ratings": len(ratings),
-        "mean": float(ratings["value"].mean()),
-        "correlation": _correlation(ratings.dropna()),
+def _alphas(given: pd.DataFrame) -> dict[str, float | None]:
+    return {
+        name: krippendorff_alpha(ratings["unit"].to_numpy(), ratings["value"].to_numpy())
+        for name, ratings in given.groupby("dimension", sort=False)
     }
-    return figures | {"constant": constant, "contrary": contrary}
-
-
-def _correlation(shared: pd.DataFrame) -> float | None:
-    varies = min(shared["value"].nunique(), shared["others"].nunique()) > 1
-    return float(shared["value"].corr(shared["others"])) if varies else None

@@ -5,7 +5,7 @@ import pytest
 
 from anialign.config.dimensions import JUDGED
 from anialign.data.records import Prompt, RatedClip
-from anialign.data.weaknesses import balance, clip_means, rater_figures, twins
+from anialign.data.weaknesses import balance, clip_means, disputes, rater_figures, twins
 from anialign.io.files import file_digest
 from anialign.io.images import read_image, write_png
 from anialign.io.video import read_frames, write_video
@@ -35,6 +35,58 @@ def test_raters_who_give_one_score_or_run_against_the_rest_are_named():
         ["flat", "always"],
         ["reversed", "runs"],
     ]
+
+
+def panel(seed, clips=40, **habits):
+    """Each rater's marks are the clips' quality with noise, put through the rater's habit."""
+    rng = np.random.default_rng(seed)
+    quality = rng.uniform(1, 5, clips)
+    marks = [habit(np.clip(np.round(rng.normal(quality, 0.6)), 1, 5), rng) for habit in habits.values()]
+    rows = ratings(np.tile(np.arange(clips), len(habits)), np.repeat(list(habits), clips), np.concatenate(marks))
+    return rater_figures(rows)
+
+
+def honest(marks, rng):
+    return marks
+
+
+def backwards(marks, rng):
+    return 6 - marks
+
+
+def careless(marks, rng):
+    return rng.integers(1, 6, len(marks))
+
+
+def faulty(found):
+    return {name for name, habits in found["by_rater"].items() if habits["contrary"] or habits["random"]}
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_one_reversed_rater_does_not_make_the_good_ones_look_random(seed):
+    found = panel(seed, aki=honest, ben=honest, rev=backwards)
+    assert faulty(found) == {"rev"}
+    correlations = {name: habits["correlation"] for name, habits in found["by_rater"].items()}
+    assert min(correlations["aki"], correlations["ben"], -correlations["rev"]) > 0.6
+    assert found["alpha"]["motion"] < 0 < 0.6 < found["alpha_of_reliable"]["motion"]
+
+
+def test_a_rater_who_clicks_at_random_is_named_and_honest_ones_never_are():
+    named = [faulty(panel(seed, 80, aki=honest, ben=honest, dice=careless, rev=backwards)) for seed in range(20)]
+    assert all({"rev"} <= names <= {"dice", "rev"} for names in named)
+    assert sum("dice" in names for names in named) >= 19
+    assert not any(faulty(panel(seed, 12, aki=honest, ben=honest, cho=honest)) for seed in range(20))
+
+
+def test_with_no_majority_no_one_side_is_blamed():
+    assert faulty(panel(0, aki=honest, rev=backwards)) == {"aki", "rev"}
+    assert faulty(panel(0, aki=honest, ben=honest, rev=backwards, two=backwards)) == {"aki", "ben", "rev", "two"}
+    assert faulty(panel(0, aki=honest, dice=careless)) == set()
+
+
+def test_a_wide_disagreement_is_more_disputed_than_a_narrow_one_among_fewer():
+    found = disputes(ratings(list("aabbbccd"), list("xyxyzxyx"), [4, 5, 1, 5, 1, 3, 3, 2]))
+    assert found["clip"].tolist() == ["b", "a"]
 
 
 def test_an_imbalance_is_named():
