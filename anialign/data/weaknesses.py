@@ -12,7 +12,7 @@ from anialign.config.dimensions import JUDGED
 from anialign.data.checks import unit_values
 from anialign.data.duplicates import near_duplicates
 from anialign.data.media import signature
-from anialign.data.records import Prompt, RatedClip
+from anialign.data.records import Prompt, RatedClip, key_frames
 from anialign.data.table import Table
 from anialign.reliability import krippendorff_alpha, rater_habits
 
@@ -84,8 +84,8 @@ def clip_means(rows: pd.DataFrame) -> pd.DataFrame:
 
 def twins(clips: Sequence[RatedClip], prompts: Sequence[Prompt]) -> list[dict[str, str]]:
     """Return the near-duplicates that lie in different splits, which leak test data into training."""
-    images = {clip.image_content: (clip.image, clip.split) for clip in clips if clip.image}
-    images |= {prompt.content: (prompt.image, prompt.split) for prompt in prompts}
+    records: list[RatedClip | Prompt] = [*clips, *prompts]
+    images = {content: (path, record.split) for record in records for content, path in key_frames(record).items()}
     found = []
     for kind, files in (("clip", {clip.content: (clip.clip, clip.split) for clip in clips}), ("image", images)):
         signatures = [signature(Path(path), content, kind == "image") for content, (path, _) in files.items()]

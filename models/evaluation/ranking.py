@@ -30,7 +30,8 @@ def ranking(measured: Measured) -> dict[str, Any]:
     unranked = {name: int(prompts.sum()) for name, prompts in covered.items() if name not in ranked}
     # A gain is paired, so it rests on the prompts that the baseline keeps here.
     found = results(replace(filled, values=filled.values | shared), baseline, variants)
-    found["variants"] |= results(filled, baseline, [name for name in variants if name in unranked])["variants"]
+    apart = [name for name in variants if name in unranked or baseline in unranked]
+    found["variants"] |= results(filled, baseline, apart)["variants"]
     leads = {name: gain(shared[order[0]]["reward"], shared[name]["reward"]) for name in order[1:]}
     return {
         "ranking": order + [name for name, prompts in unranked.items() if prompts],
