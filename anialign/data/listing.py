@@ -3,16 +3,17 @@
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 
+from anialign.data.comfyui import Workflow, read_workflow
 from anialign.data.duplicates import frames_signature
 from anialign.data.readers import SUFFIXES as TABLE_SUFFIXES
 from anialign.data.readers import read_text
 from anialign.data.spelling import composed, existing_spelling
-from anialign.data.table import Table, read_table, refuse_problems
+from anialign.data.table import Table, counted, read_table, refuse_problems
 from anialign.errors import BadMedia, UserError
 from anialign.io.images import read_image
 from anialign.io.progress import say
@@ -38,8 +39,17 @@ class Listed:
 def list_clips(
     sources: Sequence[Path], prompt: str, image: Path | None, last_image: Path | None = None
 ) -> list[Listed]:
-    """Return each distinct clip of the sources. The prompt and the images serve every clip that has none."""
-    return list(dict.fromkeys(listed for source in sources for listed in _expand(source, prompt, image, last_image)))
+    """Return each distinct clip of the sources. The prompt and the images serve every clip that a table gives none.
+
+    A clip that is left without a prompt gets the one that ComfyUI stored in it.
+    """
+    given = dict.fromkeys(listed for source in sources for listed in _expand(source, prompt, image, last_image))
+    clips = [
+        replace(listed, prompt=listed.prompt or (read_workflow(listed.clip) or Workflow()).prompt) for listed in given
+    ]
+    if found := sum(listed not in given for listed in clips):
+        say(f"The prompt is read from ComfyUI's metadata for {found} of {counted(len(clips), 'clip')}.")
+    return clips
 
 
 def read_clip_table(path: Path) -> Table:
