@@ -2,7 +2,7 @@ PYTHON ?= python$(shell cat .python-version)
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: demo install test test-slow bench docs lint
+.PHONY: demo install test test-slow test-gpu bench docs lint
 
 demo: $(INSTALLED)
 	$(BIN)/anialign demo .
@@ -15,6 +15,10 @@ test: $(INSTALLED)
 
 test-slow: $(INSTALLED)
 	$(BIN)/pytest -m slow
+
+# One model at a time: make test-gpu ONLY=wan2.2-5b
+test-gpu: $(INSTALLED)
+	ANIALIGN_FULL_SIZE=1 $(BIN)/pytest tests/gpu --capture=no -k "$(ONLY)"
 
 bench: $(INSTALLED)
 	test -d artifacts/reward || $(BIN)/anialign demo .

@@ -6,12 +6,12 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict
 from pathlib import Path
+from typing import Any
 
 import torch
 
 from anialign import workspace
 from anialign.config.settings import Settings
-from anialign.data.collection import Collection
 from anialign.errors import UserError
 from anialign.io.files import write_json
 from anialign.io.progress import say
@@ -31,6 +31,7 @@ from anialign.models.training.loop import Outcome
 from anialign.tasks.code import reward_settings
 from anialign.tasks.runtime.plan import Pace, pace_key
 from anialign.tasks.runtime.timing import clip_seconds, seconds_since_start
+from anialign.tasks.runtime.workload import PAIR_PASSES
 
 FOLDER = workspace.WORK / "rehearsal"
 ADAPTER = FOLDER / "adapter"
@@ -39,13 +40,22 @@ STEPS, TRAINING_STEPS = 3, 2
 
 
 def run(settings: Settings) -> None:
-    distributed, peaks = Distributed(), dict[str, int]()
+    from anialign.data.collection import Collection
+
+    distributed, first = Distributed(), Collection.of_workspace(settings).rows("prompts").iloc[0]
     if distributed.is_main:
         shutil.rmtree(FOLDER, ignore_errors=True)
     distributed.state.wait_for_everyone()
+    report = rehearse(settings, Condition(first["prompt"], first["image_path"] or None), distributed)
+    if distributed.is_main:
+        write_json(workspace.REHEARSAL, report)
+        shutil.rmtree(FOLDER)
+
+
+def rehearse(settings: Settings, condition: Condition, distributed: Distributed) -> dict[str, Any]:
+    """Work in `FOLDER`, and return the pace and the peak memory."""
     brief, folder = _brief(settings, distributed.size), FOLDER / str(distributed.state.process_index)
-    first = Collection.of_workspace(settings).rows("prompts").iloc[0]
-    conditions = [Condition(first["prompt"], first["image_path"] or None)]
+    conditions, peaks = [condition], dict[str, int]()
     reward = CompositeReward.untrained(reward_settings(settings))
     # Only training shards the weights.
     store = SampleStore(folder, LazyGenerator(brief.generator, brief.compute.model_copy(update={"parallelism": "ddp"})))
@@ -65,17 +75,14 @@ def run(settings: Settings) -> None:
             raise UserError(f"{name} is set, but does not run: {evaluation.measured.not_run[name]}.")
         export(store.generator, ADAPTER, "comfyui", folder / "export")
     paces, all_peaks = zip(*distributed.all_gather([(seconds | {"training_pass": training_pass}, peaks)]), strict=True)
-    if distributed.is_main:
-        # The slowest device sets the pace of training, and the fullest runs out of memory first.
-        report = {
-            "key": pace_key(settings),
-            "device": device_name(resolve_device()),
-            "processes": distributed.size,
-            "pace": asdict(Pace(**{name: max(pace[name] for pace in paces) for name in paces[0]}, start=start)),
-            "peak_bytes": {name: max(peak[name] for peak in all_peaks) for name in peaks},
-        }
-        write_json(workspace.REHEARSAL, report)
-        shutil.rmtree(FOLDER)
+    # The slowest device sets the pace of training, and the fullest runs out of memory first.
+    return {
+        "key": pace_key(settings),
+        "device": device_name(resolve_device()),
+        "processes": distributed.size,
+        "pace": asdict(Pace(**{name: max(pace[name] for pace in paces) for name in paces[0]}, start=start)),
+        "peak_bytes": {name: max(peak[name] for peak in all_peaks) for name in peaks},
+    }
 
 
 def _brief(settings: Settings, processes: int) -> Settings:
@@ -117,7 +124,7 @@ def _train(
     if joined.is_main:
         finetuning.write(training, Outcome(training.history, TRAINING_STEPS, None), ADAPTER)
     joined.state.wait_for_everyone()
-    passes = 8 * finetuning.tuning.pairs_per_step / joined.size
+    passes = PAIR_PASSES * finetuning.tuning.pairs_per_step / joined.size
     del training
     generator.unload()
     return seconds / passes

@@ -9,6 +9,9 @@ from anialign.models.generators.base import Sampler, Shortcuts, Tuning
 from anialign.models.generators.spec import GeneratorSpec
 from anialign.models.training.selection import USUAL_STRENGTHS
 
+PAIR_PASSES = 8
+"""For each of two clips: the reference, the policy, and a backward pass that counts as two."""
+
 
 @dataclass(frozen=True)
 class TrainingWork:
@@ -23,7 +26,7 @@ class TrainingWork:
 
     @classmethod
     def of(cls, algorithm: str, tuning: Tuning, held_out: int, group: int, draft: Sampler) -> TrainingWork:
-        passes = {"sft": 3, ONLINE: 3 * group * ONLINE_DRAWS}.get(algorithm, 8) * tuning.pairs_per_step
+        passes = {"sft": 3, ONLINE: 3 * group * ONLINE_DRAWS}.get(algorithm, PAIR_PASSES) * tuning.pairs_per_step
         rollouts = tuning.steps * tuning.pairs_per_step * group if algorithm == ONLINE else 0
         strengths = USUAL_STRENGTHS if tuning.validations and tuning.strength is None else 0
         return cls(tuning.steps, passes, rollouts, rollouts * draft.passes, held_out * (tuning.validations + strengths))
