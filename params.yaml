@@ -52,6 +52,7 @@ generator:
   start_adapter:
   family:
 generate:
+  prompts:
   candidates: 4
   shortcuts: true
   steps:
@@ -65,6 +66,7 @@ finetune:
   beta:
   learning_rate:
   steps:
+  most_hours:
   strength:
   pairs_per_step:
   rank:
@@ -80,6 +82,7 @@ objectives:
   sft: true
   online: false
 evaluate:
+  prompts:
   samples: 1
   render:
     steps:

@@ -16,7 +16,7 @@ SAME_RESULTS: dict[str, str] = {
     "a32a526a37c250cda677355b": "",  # generators/cogvideox/model.py
     "7f5d4fd348f0bc8cb45e6932": "",  # generators/wan/model.py
     "e5b25f1b5535221dc9897017": "",  # training/data.py
-    "941ed128a18aaf8807e01e7e": "",  # training/loop.py
+    "af47cfcf2d2ba8af466b56d8": "",  # training/loop.py
     "c2e4bd6b56c2cee008151250": "",  # training/rollouts.py
     "bde9d4fd8146bec18398d503": "",  # training/trainer.py
     "1ade0085014ddbe63e146a97": "",  # algorithms/__init__.py

@@ -18,8 +18,10 @@ from anialign.models.sampling.candidates import sample_candidates, score_groups
 from anialign.models.sampling.mining import mine_pairs
 from anialign.models.training.distributed import Distributed
 from anialign.models.training.finetuning import Finetuning
+from anialign.tasks.runtime.budget import Planner
 from anialign.tasks.runtime.inputs import open_store, read_conditions, read_reward, read_shortcuts
 from anialign.tasks.runtime.plan import Pace
+from anialign.tasks.runtime.recommendation import recommendation
 from anialign.tasks.runtime.timing import clip_seconds, seconds_since_start
 from anialign.tasks.runtime.tracking import log_figures, tracked
 from anialign.tasks.runtime.workload import Workload
@@ -29,7 +31,7 @@ SWEEP_STEPS = 20
 
 
 def run(settings: Settings, count: str) -> None:
-    conditions = {split: read_conditions(split) for split in SPLITS}
+    conditions = {split: read_conditions(split, settings) for split in SPLITS}
     if not conditions["train"]:
         raise UserError("A pilot needs training prompts. Add some with `anialign dataset add --prompts FILE`.")
     # The same store and seeds as the full run, which will find these clips finished.
@@ -50,7 +52,8 @@ def run(settings: Settings, count: str) -> None:
         usual = Finetuning(generator, algorithm, store.folder, candidates, pairs, reward, shortcuts, settings)
         betas = [usual.tuning.beta * factor for factor in BETA_FACTORS] if usual.tuning.beta else [None]
         sweep = [_trial(usual, beta) for beta in betas] if pairs else []
-        work = Workload.of({split: len(conditions[split]) for split in SPLITS}, settings, generator, shortcuts)
+        counts = {split: len(conditions[split]) for split in SPLITS}
+        work = Workload.of(counts, settings, generator, shortcuts)
         timed = work.trainings[usual.name]
         step = min((trial["step_seconds"] for trial in sweep), default=0)
         # An online step's time includes its rollouts.
@@ -58,16 +61,17 @@ def run(settings: Settings, count: str) -> None:
             seconds["decoding"] + seconds["score"]
         )
         pace = Pace(**seconds, training_pass=max(step - rollouts / timed.steps, 0) / timed.step_passes, start=starting)
-        passes = generator.sampler.passes, generator.rendering(settings.evaluate.render).passes
         report = {
             "prompts": len(train),
             "pairs": len(pairs),
             "dropped": dict(dropped),
             "device": device_name(device),
             "unit_seconds": asdict(pace),
-            "projected_seconds": pace.stage_seconds(work, *passes),
+            "projected_seconds": pace.stage_seconds(work),
             "sweep": sweep,
         }
+        least = Planner(settings, generator, counts, pace, calibrated=shortcuts).least
+        report["recommendation"], report["next_command"] = recommendation(report, counts, least)
         write_json(workspace.PILOT_REPORT, report)
         log_figures({key: report[key] for key in ("pairs", "unit_seconds", "projected_seconds")})
 
@@ -75,7 +79,7 @@ def run(settings: Settings, count: str) -> None:
 def _trial(usual: Finetuning, beta: float | None) -> dict[str, Any]:
     """Train for a few steps, and return how that went. With no `beta`, training finds its own."""
     brief = {"beta": beta, "steps": min(SWEEP_STEPS, usual.tuning.steps), "validations": 1, "max_drift": float("inf")}
-    finetune = usual.settings.finetune.model_copy(update=brief | {"strength": 1.0})
+    finetune = usual.settings.finetune.model_copy(update=brief | {"strength": 1.0, "most_hours": None})
     trial, times = replace(usual, settings=usual.settings.model_copy(update={"finetune": finetune})), list[float]()
     with tempfile.TemporaryDirectory() as work:
         training = trial.training(Path(work), Distributed(), lambda _: times.append(time.perf_counter()))

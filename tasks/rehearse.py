@@ -46,7 +46,7 @@ def run(settings: Settings) -> None:
     if distributed.is_main:
         shutil.rmtree(FOLDER, ignore_errors=True)
     distributed.state.wait_for_everyone()
-    report = rehearse(settings, Condition(first["prompt"], first["image_path"] or None), distributed)
+    report = rehearse(settings, Condition(first["prompt"], first["image_path"], first["last_image_path"]), distributed)
     if distributed.is_main:
         write_json(workspace.REHEARSAL, report)
         shutil.rmtree(FOLDER)
@@ -87,13 +87,14 @@ def rehearse(settings: Settings, condition: Condition, distributed: Distributed)
 
 def _brief(settings: Settings, processes: int) -> Settings:
     """Return the settings with few steps, and with all that decides the memory as it is."""
-    per_step = processes * LazyGenerator(settings.generator).preset.batch
+    batch = LazyGenerator(settings.generator).preset.batch
     return settings.changed(
         {
             "generator": {"steps": STEPS},
-            "generate": {"candidates": 2},
+            "generate": {"candidates": 2 * batch},
             "finetune": {"algorithm": "gapo", "beta": 1000, "learning_rate": 1e-5, "validations": 1}
-            | {"steps": TRAINING_STEPS, "pairs_per_step": per_step},
+            | {"most_hours": None}
+            | {"steps": TRAINING_STEPS, "pairs_per_step": processes * batch},
             "evaluate": {"samples": 1, "render": {"steps": STEPS}},
         }
     )

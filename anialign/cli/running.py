@@ -49,6 +49,10 @@ def run(
     assignments: Assignments = None,
     dry_run: Annotated[bool, Option("--dry-run", help="Say what a run would cost, what would run, and why.")] = False,
     pilot: Annotated[int | None, Option(metavar="N", min=1, help="Try N prompts, and project the cost.")] = None,
+    budget: Annotated[
+        str | None,
+        Option(metavar="TIME", help="Fit the run to so much GPU time, such as 24h. `none` lifts the limits."),
+    ] = None,
     rounds: Annotated[int, Option(min=1, help="Align again from each promoted adapter, up to this round.")] = 1,
     on_workers: Annotated[bool, Option("--on-workers", help="Send GPU stages to PREFECT_API_URL's gpu pool.")] = False,
 ) -> None:
@@ -61,17 +65,20 @@ def run(
     from anialign.workspace.locking import exclusive_run
 
     workspace.require_workspace()
-    if sum(map(bool, (target, pilot, rounds > 1))) > 1:
-        raise UserError("A stage, --pilot and --rounds do not go together. Keep one.")
+    if sum(map(bool, (target, pilot, rounds > 1, budget))) > 1:
+        raise UserError("A stage, --pilot, --budget and --rounds do not go together. Keep one.")
     with exclusive_run():
         put_back_abandoned()
         upgrade_workspace()
         settings = settings_for(Path(), assignments, file)
         if dry_run:
-            return _dry_run(settings, target)
+            return _dry_run(settings if budget is None else _fitted(settings, budget), target)
         if pilot:
             return _pilot(settings, pilot, on_workers)
-        _run_flow(settings, target, on_workers)
+        if budget is None:
+            _run_flow(settings, target, on_workers)
+        else:
+            _run_within(budget, settings, on_workers)
         while rounds > 1 and begin_next_round(rounds):
             _run_flow(settings_for(Path(), None), target, on_workers)
     if any(stage.name == "evaluate" for stage in stages_up_to(target)):
@@ -84,12 +91,10 @@ def run(
 def check(file: SettingsFile = None, assignments: Assignments = None) -> None:
     """In a workspace: find what would stop a run, by taking one prompt through every GPU stage for a few steps."""
     from anialign.flows.pending_settings import kept_if_finished, put_back_abandoned
-    from anialign.flows.preparation import prepare_run
     from anialign.flows.upgrade import upgrade_workspace
     from anialign.reports.summary import rehearsal_summary
-    from anialign.tasks.runtime.delivery import reaching_mlflow
     from anialign.tasks.runtime.plan import Plan
-    from anialign.tasks.runtime.preflight import preflight, promotion_obstacles
+    from anialign.tasks.runtime.preflight import promotion_obstacles
     from anialign.workspace.locking import exclusive_run
 
     workspace.require_workspace()
@@ -98,13 +103,8 @@ def check(file: SettingsFile = None, assignments: Assignments = None) -> None:
         upgrade_workspace()
         settings = settings_for(Path(), assignments, file)
         with kept_if_finished(settings):
-            prepare_run(settings)
-            preflight(settings, workspace.stage_pools())
-            with reaching_mlflow() as client:
-                client.search_experiments(max_results=1)
-            if not workspace.PROMPTS.exists():
+            if not _rehearse(settings):
                 return print("Nothing is in the way of training the reward. There are no prompts to rehearse on.")
-            _run_stage("rehearse")
     plan = Plan(settings)
     obstacles = promotion_obstacles(plan.prompts)
     return print("\n".join([rehearsal_summary(read_json(workspace.REHEARSAL)), *obstacles, "", plan.described()]))
@@ -168,6 +168,45 @@ def _run_flow(settings: Settings, target: str | None, on_workers: bool) -> None:
         return run_pipeline(form, target, on_workers)
 
 
+def _run_within(budget: str, settings: Settings, on_workers: bool) -> None:
+    from anialign.flows.budgeting import BudgetedRun, budget_seconds, without_budget
+    from anialign.flows.graph import stages_up_to
+    from anialign.flows.pending_settings import kept_if_finished
+    from anialign.flows.preparation import planned
+    from anialign.tasks.runtime.plan import rehearsal_for
+
+    if not (seconds := budget_seconds(budget)):
+        return _run_flow(without_budget(settings), None, on_workers)
+    budgeted = BudgetedRun(settings, seconds, on_workers)
+    if budgeted.is_repeat and not planned(settings, stages_up_to()):
+        return _run_flow(settings, None, on_workers)
+    with kept_if_finished(settings), budgeted.charged():
+        if not (on_workers or rehearsal_for(settings)):
+            _rehearse(settings)
+        return budgeted.run(lambda chosen, last: _run_flow(chosen, last, on_workers))
+
+
+def _fitted(settings: Settings, budget: str) -> Settings:
+    from anialign.flows.budgeting import budget_seconds, fitted, without_budget
+
+    return fitted(settings, seconds) if (seconds := budget_seconds(budget)) else without_budget(settings)
+
+
+def _rehearse(settings: Settings) -> bool:
+    """Make the quick checks, and rehearse. Return whether there was a prompt to do so on."""
+    from anialign.flows.preparation import prepare_run
+    from anialign.tasks.runtime.delivery import reaching_mlflow
+    from anialign.tasks.runtime.preflight import preflight
+
+    prepare_run(settings)
+    preflight(settings, workspace.stage_pools())
+    with reaching_mlflow() as client:
+        client.search_experiments(max_results=1)
+    if workspace.PROMPTS.exists():
+        _run_stage("rehearse")
+    return workspace.PROMPTS.exists()
+
+
 def _dry_run(settings: Settings, target: str | None) -> None:
     from anialign.flows.graph import stages_up_to
     from anialign.flows.preparation import planned
@@ -188,7 +227,8 @@ def _pilot(settings: Settings, count: int, on_workers: bool) -> None:
     with kept_if_finished(settings):
         _run_flow(settings, "calibrate", on_workers)
         _run_stage("pilot", str(count))
-    print(pilot_summary(read_json(workspace.PILOT_REPORT)))
+    report = read_json(workspace.PILOT_REPORT)
+    print(f"{pilot_summary(report)}\n{report['recommendation']}\nNext: {report['next_command']}")
 
 
 def _run_stage(*arguments: str) -> None:

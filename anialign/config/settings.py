@@ -182,6 +182,8 @@ class GeneratorSettings(Sampling):
 
 
 class GenerateSettings(Section):
+    prompts: int | None = Field(None, ge=1)
+    """The most training prompts that are sampled, drawn from all through the table. Empty: all."""
     candidates: int = Field(4, ge=2, le=64)
     """Clips sampled for each training prompt."""
     shortcuts: bool = True
@@ -216,6 +218,8 @@ class FinetuneSettings(Section):
     """AdamW's peak learning rate. Empty: it is steered towards a distance from the reference."""
     steps: int | None = Field(None, ge=1)
     """Optimiser steps. Empty: they follow the number of pairs."""
+    most_hours: float | None = Field(None, gt=0)
+    """Training takes no further step after so long, and keeps the best adapter so far. Empty: no limit."""
     strength: float | None = Field(None, gt=0)
     """Scales the trained adapter. Empty: chosen on the validation prompts, or 1 where `learning_rate` is set."""
     pairs_per_step: int | None = Field(None, ge=1)
@@ -255,6 +259,8 @@ class VideoScoreSettings(Section):
 
 
 class EvaluateSettings(Section):
+    prompts: int | None = Field(None, ge=1)
+    """The most test prompts that are sampled, drawn from all through the table. Empty: all."""
     samples: int = Field(1, ge=1, le=64)
     """Clips for each test prompt and variant."""
     render: Sampling = Sampling()

@@ -79,7 +79,8 @@ class Finetuning:
         settings = self.settings
         clips = [self.candidates.prompts, self.candidates.held_out, self.candidates.reference]
         names = [[sample.clip for group in groups for sample in group.samples] for groups in clips]
-        watch = settings.finetune.checkpoint_every, settings.finetune.max_drift
+        finetune = settings.finetune
+        watch = finetune.checkpoint_every, finetune.max_drift, *filter(None, [finetune.most_hours])
         # YAML has both 200 and 200.0.
         tuning = {
             name: float(value) if isinstance(value, int) else value

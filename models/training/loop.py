@@ -79,6 +79,8 @@ class Training:
             self._consistent = False
         if stopped and not self._drifted(self.history[-1]):
             self._fall_back(stopped)
+        if not stopped and len(self.history) < self.trainer.tuning.steps:
+            stopped = f"step {len(self.history)} used up finetune.most_hours ({self.settings.most_hours:g})"
         choice = self._choose()
         if self.best and choice.step == self.best[0]:
             self._set_vectors(self.best[1])
@@ -115,9 +117,15 @@ class Training:
             return fault
         if unreviewed and (fault := self._review()):
             return fault
+        began = time.monotonic() - 3600 * self._hours
         for step in track(range(done + 1, last + 1), "training steps", done):
+            if self._is_out_of_time:
+                break
             steered = self._steering.steer(self.history)
             metrics = {"step": step, **steered, **trainer.backward(self.batches(step), step)}
+            if self.settings.most_hours:
+                # Every process has to stop at the same step.
+                metrics["hours"] = max(trainer.distributed.all_gather([time.monotonic() - began])) / 3600
             with self._lock:
                 self._consistent = False
                 trainer.update(step)
@@ -137,7 +145,9 @@ class Training:
         validations = {
             math.ceil(tuning.steps * (number + 1) / tuning.validations) for number in range(tuning.validations)
         }
-        due = step % self.settings.checkpoint_every == 0 or step == tuning.steps or step in validations
+        is_last = step == tuning.steps or self._is_out_of_time
+        validated = step in validations or bool(validations and is_last)
+        due = step % self.settings.checkpoint_every == 0 or is_last or validated
         if due:
             metrics |= self._drift()
         if not all(map(math.isfinite, metrics.values())):
@@ -146,7 +156,7 @@ class Training:
             # These weights stay where a lower strength can still rescue them.
             if self.validate and tuning.strength is None:
                 self.history[-1] = metrics | UNSOUND
-        elif step in validations:
+        elif validated:
             # Validating takes an hour on a large model, and a kill gives no time to save.
             self.pause()
             metrics |= self._validated(step)
@@ -198,6 +208,14 @@ class Training:
         return max(
             earlier + choices or [Choice(step, min(tried))], key=lambda one: merit(figures_of(one, self.history))
         )
+
+    @property
+    def _hours(self) -> float:
+        return self.history[-1].get("hours", 0) if self.history else 0
+
+    @property
+    def _is_out_of_time(self) -> bool:
+        return self._hours >= (self.settings.most_hours or math.inf)
 
     def _drifted(self, metrics: Metrics) -> str | None:
         """Return why training has to stop, if the metrics' drift is past the limit."""

@@ -1,7 +1,6 @@
 """What a run would cost in GPU hours, disk and memory: from a rehearsal where there is one, else for a named card."""
 
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import astuple, dataclass
 from typing import Any, Self
 
 from anialign import workspace
@@ -9,10 +8,13 @@ from anialign.config.settings import Settings
 from anialign.data.splits import SPLITS
 from anialign.io.files import digest, read_json
 from anialign.models.generators import costs
+from anialign.models.generators.base import Shortcuts
 from anialign.models.generators.spec import GeneratorSpec
-from anialign.models.sampling.calibration import most_cost
+from anialign.models.sampling.calibration import choose_shortcuts
+from anialign.models.sampling.store import Condition
 from anialign.reports.summary import duration_text
 from anialign.tasks.runtime.devices import process_count
+from anialign.tasks.runtime.inputs import open_store, read_reward
 from anialign.tasks.runtime.workload import Workload
 
 # A pass is an eighth of a measured training step, on which the card does this many operations a second. The rest are
@@ -40,9 +42,16 @@ class Pace:
         seconds = (2 * preset.parameters * tokens + 4 * preset.layers * preset.width * tokens**2) / CARD_FLOPS
         return cls(seconds, seconds, DECODING_PASSES * seconds, SCORING, MEASURING, STARTING)
 
-    def stage_seconds(self, work: Workload, passes: int, rendered_passes: int) -> dict[str, float]:
-        """Return each stage's seconds on one device, where an ordinary clip and a test clip take so many passes."""
-        clip, rendered = (count * self.sampling_pass + self.decoding for count in (passes, rendered_passes))
+    def times(self, factor: float) -> Pace:
+        return Pace(*(factor * seconds for seconds in astuple(self)))
+
+    def clip(self, passes: int) -> float:
+        return passes * self.sampling_pass + self.decoding
+
+    def stage_seconds(self, work: Workload) -> dict[str, float]:
+        """Return each stage's seconds on one device."""
+        clip, rendered = self.clip(work.passes), self.clip(work.rendered_passes)
+        trials = work.calibration_passes * self.sampling_pass + work.calibration_clips * (self.decoding + self.score)
         sampling = work.candidate_passes * self.sampling_pass + (work.candidates + work.previews) * self.decoding
         trainings = [
             self.start
@@ -53,6 +62,7 @@ class Pace:
             for training in work.trainings.values()
         ]
         return {
+            **({"calibrate": self.start + trials} if work.calibration_passes else {}),
             "generate": self.start + sampling + work.previews * self.score + work.held_out * clip,
             "score": self.start + work.candidates * self.score,
             "finetune": sum(trainings),
@@ -67,21 +77,38 @@ def pace_key(settings: Settings) -> str:
     return digest(settings.generator.model, shape, settings.generator.fp8, compute.offload, compute.compile)
 
 
+def rehearsal_for(settings: Settings) -> dict[str, Any] | None:
+    report = read_json(workspace.REHEARSAL) if workspace.REHEARSAL.exists() else None
+    return report if report and report["key"] == pace_key(settings) else None
+
+
+def calibrated_shortcuts(settings: Settings) -> Shortcuts | None:
+    """Return what calibration found for this model. Naming its verdict hashes the weights, so look for any first."""
+    if not any(workspace.SAMPLES.glob("calibrations/*")):
+        return None
+    shortcuts, verdict = choose_shortcuts(open_store(settings), [Condition("")], settings, read_reward)
+    return shortcuts if verdict else None
+
+
 class Plan:
     def __init__(self, settings: Settings) -> None:
         from anialign.data.collection import Collection
 
         self.settings, self.generator = settings, GeneratorSpec(settings.generator)
+        self.rehearsal, self.calibrated = rehearsal_for(settings), calibrated_shortcuts(settings)
         rows = Collection.of_workspace(settings).rows("prompts")
-        splits = rows.drop_duplicates(["prompt", "image_digest"])["split"].tolist() if len(rows) else []
+        splits = (
+            rows.drop_duplicates(["prompt", "image_digest", "last_image_digest"])["split"].tolist() if len(rows) else []
+        )
         self.prompts = {split: splits.count(split) for split in SPLITS}
-        self.work = Workload.of(self.prompts, settings, self.generator, self.generator.shortcuts(settings.generate))
-        self.calibration = most_cost(settings, self.generator, self.prompts["train"])
+        self.work = Workload.of(self.prompts, settings, self.generator, self.calibrated)
 
-    @cached_property
-    def rehearsal(self) -> dict[str, Any] | None:
-        report = read_json(workspace.REHEARSAL) if workspace.REHEARSAL.exists() else None
-        return report if report and report["key"] == pace_key(self.settings) else None
+    @property
+    def pace(self) -> Pace | None:
+        """The rehearsed pace, or else the stated one. A tiny generator's time is all overhead, so it has none."""
+        if self.rehearsal:
+            return Pace(**self.rehearsal["pace"])
+        return None if self.generator.preset.small else Pace.stated(self.generator)
 
     @property
     def clip_bytes(self) -> float:
@@ -101,29 +128,28 @@ class Plan:
         return "\n".join([heading, *(f"  {name:10}  {text}" for name, text in self._time_lines() + self._size_lines())])
 
     def _time_lines(self) -> list[tuple[str, str]]:
-        work, generator = self.work, self.generator
-        passes, rendered = generator.sampler.passes, generator.rendering(self.settings.evaluate.render).passes
+        work = self.work
+        passes, rendered = work.passes, work.rendered_passes
         trainings = [
             f"{name}, {training.steps:,} steps of {training.step_passes} passes, "
             + (f"{training.rollouts:,} clips in {training.rollout_passes:,} passes, " if training.rollouts else "")
             + f"and about {training.validation_clips} validation clips of {passes}"
             for name, training in work.trainings.items()
         ]
-        spared = ", less what calibration finds can be spared" if self.calibration else ""
+        spared = ", less what calibration finds can be spared" if work.calibration_passes else ""
         amounts = {
-            **({"calibrate": f"at most {self.calibration:,} passes, once"} if self.calibration else {}),
+            **({"calibrate": f"at most {work.calibration_passes:,} passes, once"} if work.calibration_passes else {}),
             "generate": f"{work.candidates:,} clips in {work.candidate_passes:,} transformer passes{spared}",
             "score": f"{work.candidates:,} clips",
             "finetune": "; ".join(trainings),
             "evaluate": f"{work.test_clips + work.repeats:,} clips of {rendered} passes",
         }
-        if self.rehearsal:
-            pace, source = Pace(**self.rehearsal["pace"]), f"one {self.rehearsal['device']}, as rehearsed"
-        elif generator.preset.small:
+        if not (pace := self.pace):
             return [("time", "unknown until `anialign check` has measured it"), *amounts.items()]
-        else:
-            pace, source = Pace.stated(generator), f"{CARD}, by estimate; `anialign check` measures yours"
-        seconds = pace.stage_seconds(work, passes, rendered) | {"calibrate": self.calibration * pace.sampling_pass}
+        source = f"{CARD}, by estimate; `anialign check` measures yours"
+        if self.rehearsal:
+            source = f"one {self.rehearsal['device']}, as rehearsed"
+        seconds = pace.stage_seconds(work)
         stages = [(stage, f"{duration_text(seconds[stage])}: {amount}") for stage, amount in amounts.items()]
         return [("time", f"{duration_text(sum(seconds.values()))} on {source}"), *stages]
 
