@@ -20,7 +20,7 @@ from anialign.config.settings import Settings
 from anialign.errors import Reported
 from anialign.models.work_queue import WHOLE, Shard, WorkQueue
 from anialign.tasks.runtime.delivery import delivering_for_stages
-from anialign.workspace.processes import OWNER, child_environment
+from anialign.workspace.processes import GRACE_SECONDS, OWNER, child_environment
 
 STOP_SIGNALS = signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGQUIT
 """torchrun takes these over, and does not give them back."""
@@ -63,7 +63,7 @@ def _torchrun(command: Sequence[str], count: int, node: Shard) -> None:
 
     host, port = _rendezvous(node)
     options = [f"--nproc-per-node={count}", f"--nnodes={node.count}", f"--node-rank={node.index}"]
-    options += [f"--master-addr={host}", f"--master-port={port}", "--no-python"]
+    options += [f"--master-addr={host}", f"--master-port={port}", f"--shutdown-timeout={GRACE_SECONDS}", "--no-python"]
     # Under Slurm, `os.cpu_count` would give the whole node's.
     threads = os.environ.get("OMP_NUM_THREADS") or str(max((os.process_cpu_count() or 1) // count, 1))
     environment, handlers = dict(os.environ), {number: signal.getsignal(number) for number in STOP_SIGNALS}

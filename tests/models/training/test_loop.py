@@ -116,6 +116,18 @@ def test_a_resumed_run_ends_with_the_same_weights_and_the_whole_curve(pairs, tmp
     assert torch.equal(weights(resumed.trainer), weights(whole.trainer))
 
 
+def test_training_that_runs_out_of_time_validates_its_last_step_and_takes_no_more_on_resuming(pairs, clips, tmp_path):
+    def limited():
+        figures = {"validation_gain": 0.1}
+        limit = FinetuneSettings(most_hours=1e-9)
+        return Training(trainer(steps=9), in_twos(pairs), clips[4:], tmp_path / "c", limit, validate=lambda _: figures)
+
+    outcome = limited().run()
+    assert (outcome.kept, outcome.figures["validation_gain"]) == (1, 0.1)
+    assert "finetune.most_hours" in outcome.stopped
+    assert steps_taken(limited()) == []
+
+
 def test_an_old_pause_does_not_rewind_training(pairs, tmp_path):
     cut_short(pairs, tmp_path / "old", 1)
     cut_short(pairs, tmp_path / "new", 5)
