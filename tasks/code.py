@@ -86,7 +86,7 @@ def reward_settings(settings: Settings) -> RewardSettings:
 
 def _stage_hash(stage: str) -> str:
     files = imported_files([f"anialign.tasks.{stage}"], plugins.ROOT, workspace.PACKAGE, UNHASHED)
-    templates = sorted(PAGES.parent.glob("templates/*")) if PAGES in files else []
+    templates = sorted(PAGES.parent.glob("templates/**/*.*")) if PAGES in files else []
     return digest(code_digest(files), list(map(file_digest, templates)))
 
 
