@@ -61,22 +61,30 @@ def add(
     reject: Rejected = None,
     clips: Annotated[
         Path | None,
-        Option(metavar="FOLDER|FILE", help="Clips to rate. In a folder, each is named after its start image."),
+        Option(metavar="FOLDER|FILE", help="Clips to rate. In a folder, they are matched by name or first frame."),
     ] = None,
     generator: Generator = None,
+    replace: Annotated[
+        bool, Option("--replace", help="Let these ratings or votes correct the same raters' earlier ones.")
+    ] = False,
     assignments: Assignments = None,
 ) -> None:
     """In a workspace: add ratings, votes, prompts, sorted takes or clips. --set holds for this command only."""
     from anialign.data.importing import rescale
     from anialign.data.pool import clips_table
-    from anialign.data.takes import read_takes
+    from anialign.data.takes import read_takes, read_unrated_takes
 
     workspace.require_workspace()
+    if replace and not (ratings or votes):
+        raise UserError("--replace corrects --ratings or --votes. Name one, or leave it out.")
+    folder = clips if clips and clips.is_dir() else None
+    if folder and not generator:
+        raise UserError(f"{folder}: say which generator made these clips, with --generator NAME.")
     settings = import_settings(settings_for(Path(), assignments), assignments)
     tables: dict[str, Table] = checked_tables({"ratings": ratings, "votes": votes, "prompts": prompts}, settings)
-    if clips:
+    if clips and not folder:
         tables["clips"] = clips_table(clips, generator, settings)
-    if not (tables or keep or reject):
+    if not (tables or keep or reject or folder):
         raise UserError("Name something to add: --ratings, --votes, --prompts, --keep, --reject or --clips.")
     if generator and (keep or reject) and not clips:
         raise UserError("--generator names the clips of --clips, and takes have none. Leave it out.")
@@ -87,7 +95,8 @@ def add(
         )
     if ratings:
         rescale(tables["ratings"], settings.ratings.scale, stored.ratings.scale)
-    add_to_workspace(tables, stored, read_takes(keep, reject))
+    unrated = read_unrated_takes(folder, generator) if folder and generator else []
+    add_to_workspace(tables, stored, read_takes(keep, reject) + unrated, replace)
 
 
 @dataset.command()

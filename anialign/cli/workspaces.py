@@ -105,14 +105,16 @@ def checked_tables(given: dict[str, Path | None], settings: Settings) -> dict[st
     return tables
 
 
-def add_to_workspace(tables: dict[str, Table], settings: Settings, takes: Sequence[Take] = ()) -> None:
+def add_to_workspace(
+    tables: dict[str, Table], settings: Settings, takes: Sequence[Take] = (), replace: bool = False
+) -> None:
     from anialign.data.importing import add_tables
     from anialign.flows.data_version import record_data_version
     from anialign.tasks.runtime.last_dataset import recorded_splits
     from anialign.workspace.locking import exclusive_run
 
     with _disk_full_as("Nothing was added."), exclusive_run():
-        report = add_tables(tables, settings, recorded_splits(), commit=record_data_version, takes=takes)
+        report = add_tables(tables, settings, recorded_splits(), record_data_version, takes, replace)
     say("\n".join(report))
 
 

@@ -1,4 +1,4 @@
-"""Importing adds checked tables and their media to a workspace's `data/`. Nothing there is changed or moved."""
+"""Importing adds checked tables and their media to a workspace's `data/`. No file there is moved."""
 
 import shutil
 from collections.abc import Callable, Mapping, Sequence
@@ -19,7 +19,7 @@ from anialign.data.rollback import removed_on_failure, restored_on_failure
 from anialign.data.spelling import composed
 from anialign.data.split_record import SplitRecord
 from anialign.data.table import Table, refuse_problems, write_csv
-from anialign.data.take_ratings import adopt_start_images, agree_with_tables, rate_takes
+from anialign.data.take_ratings import adopt_start_images, agree_with_tables, takes_table
 from anialign.data.takes import Take
 from anialign.errors import UserError
 from anialign.io.files import atomic_write, digest
@@ -32,13 +32,19 @@ def add_tables(
     records: list[SplitRecord] | None = None,
     commit: Callable[[], None] = lambda: None,
     takes: Sequence[Take] = (),
+    replace: bool = False,
 ) -> list[str]:
     """Add the tables, which are given by kind, and the takes. Return what was done. Either all is added, or none.
 
-    `commit` is the last step, and if it fails, the tables and files are taken out again.
+    `commit` is the last step, and if it fails, the tables and files are taken out again. With `replace`, a rater's
+    new ratings and votes correct their old ones.
     """
+    batches = {
+        "ratings": [take for take in takes if take.verdict],
+        "clips": [take for take in takes if not take.verdict],
+    }
     if _maps_overall(settings) and (
-        takes or any(OVERALL in new[kind].columns for kind in {"ratings", "votes"} & set(new))
+        batches["ratings"] or any(OVERALL in new[kind].columns for kind in {"ratings", "votes"} & set(new))
     ):
         raise UserError(
             f"Nothing was added. tables.columns in params.yaml gives `{OVERALL}` another meaning, so these marks would "
@@ -53,16 +59,17 @@ def add_tables(
     }
     with removed_on_failure() as made:
         try:
-            report = [_merge_in(kind, table, merged, made) for kind, table in new.items()]
+            report = [_merge_in(kind, table, merged, made, replace) for kind, table in new.items()]
             now = _check_together(merged, before) if new else before
             if new and (adopted := adopt_start_images(before, now, merged)):
                 report += adopted
                 now = _check_together(merged, before)
             # The takes come last, so that they can match the start images of the same command.
-            if takes:
-                table, grouping = rate_takes(takes, now, merged, made)
-                report += [*grouping, _merge_in("ratings", table, merged, made)]
-                _check_together(merged, before)
+            for kind, batch in batches.items():
+                if batch:
+                    table, matching = takes_table(batch, now, merged, made)
+                    report += [*matching, _merge_in(kind, table, merged, made)]
+                    now = _check_together(merged, before)
         except UserError as error:
             raise UserError(f"Nothing was added. {error}") from error
         with restored_on_failure(*(FILES[kind] for kind in merged)):
@@ -94,13 +101,13 @@ def copy_in(original: Path, name: str, made: list[Path] | None = None) -> str:
     return target.relative_to(workspace.DATA).as_posix()
 
 
-def _merge_in(kind: str, table: Table, merged: dict[str, pd.DataFrame], made: list[Path]) -> str:
+def _merge_in(kind: str, table: Table, merged: dict[str, pd.DataFrame], made: list[Path], replace: bool = False) -> str:
     """Copy in a table's media, merge its rows into `merged`, and return a line that counts them."""
     incoming = _moved_in(table, made).drop(columns=list(UNUSED[kind]), errors="ignore")
     if kind == "prompts":
         # A table of clips serves as one of prompts.
         incoming = incoming.drop(columns=["generator", "rater"], errors="ignore").drop_duplicates()
-    merged[kind], summary = merge_rows(kind, merged.get(kind, pd.DataFrame()), incoming, table)
+    merged[kind], summary = merge_rows(kind, merged.get(kind, pd.DataFrame()), incoming, table, replace)
     if kind == "ratings":
         agree_with_tables(merged)
     return f"{FILES[kind]}: {summary}"

@@ -6,7 +6,7 @@ part of its sheet: the imported table is an earlier sheet over again if it holds
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache
 from itertools import count, groupby
@@ -18,28 +18,36 @@ from anialign.config.dimensions import JUDGED
 from anialign.data.columns import DEALT, KEY_FRAMES, LABELS, SHEET, number
 from anialign.data.rating_words import is_top
 from anialign.data.spelling import composed, folded, one_spelling
-from anialign.data.table import Table, counted
+from anialign.data.table import Table, counted, refuse_problems
 from anialign.errors import UserError
 
 SUBJECTS = {"ratings": ("clip",), "votes": ("left", "right"), "prompts": ("prompt", *KEY_FRAMES), "clips": ("clip",)}
 # Two people do not agree on this share of so many rows, in every dimension.
 MANY_ROWS, NEARLY_ALL = 10, 0.9
+MOST_CORRECTIONS_SHOWN = 20
 Cells = dict[str, str]
 Key = tuple[Any, ...]
 Pool = dict[Key, dict[Key, list[int]]]
 """A pool holds the lines of new rows, by the clips that they judge and then by their judgement."""
 
 
-def merge_rows(kind: str, old: pd.DataFrame, new: pd.DataFrame, table: Table) -> tuple[pd.DataFrame, str]:
+def merge_rows(
+    kind: str, old: pd.DataFrame, new: pd.DataFrame, table: Table, replace: bool = False
+) -> tuple[pd.DataFrame, str]:
     """Return the old rows, with empty cells filled in, and then the new ones; and a sentence that counts them.
 
-    `new` holds the rows of `table`, with paths that start from `data/`.
+    `new` holds the rows of `table`, with paths that start from `data/`. With `replace`, a rating or a vote that differs
+    from the same rater's old one corrects it.
     """
     for name in set(LABELS) & set(old) & set(new):
         new = new.assign(**{name: one_spelling(new[name], old[name])})
     merge = _Merge(kind, table, old.to_dict("records"), new.to_dict("index"))
-    merge.match_by_rater()
+    changed = merge.match_by_rater()
     if kind in ("ratings", "votes"):
+        if replace:
+            merge.correct(changed)
+        else:
+            merge.refuse(changed)
         merge.match_by_sheet()
     rows = pd.DataFrame([*merge.old, *merge.waiting.values()], dtype=object).fillna("")
     return rows, merge.summary(len(new))
@@ -55,17 +63,44 @@ class _Merge:
     completed: int = 0
     remarks: list[str] = field(default_factory=list)
     other_split: int = 0
+    corrections: list[str] = field(default_factory=list)
 
-    def match_by_rater(self) -> None:
+    def match_by_rater(self) -> dict[int, Cells]:
+        """Settle the new rows that repeat old ones. Return, by line, the old rows that others contradict."""
         known: dict[Key, list[Cells]] = {}
         for row in self.old:
             # Among ratings, a clip has at most one with no rater.
             if row.get("rater") or self.kind != "votes":
                 known.setdefault((self._subject(row), _folded(row.get("rater", ""))), []).append(row)
+        changed = {}
         for line, row in list(self.waiting.items()) if known else ():
-            namesakes = known.get((self._subject(row), _folded(row.get("rater", ""))), ())
-            if same := next((old for old in namesakes if not _differences(old, row)), None):
+            namesakes = known.get((self._subject(row), _folded(row.get("rater", ""))), [])
+            # `Mika` and `mika` may be two people, so only a row that repeats one of them is taken for theirs.
+            own = [old for old in namesakes if old.get("rater", "") == row.get("rater", "")]
+            if same := next((old for old in own + namesakes * (not own) if not _differences(old, row)), None):
                 self._complete(same, line)
+            elif own:
+                changed[line] = own[0]
+        return changed
+
+    def refuse(self, changed: Mapping[int, Cells]) -> None:
+        for line, old in changed.items():
+            advice = "" if old.get("rater") else " If it is another person's, add a `rater` column."
+            changes = _changes(old, self.waiting[line])
+            self.table.complain(line, f"it changes a row by the same rater ({changes}). Add --replace.{advice}")
+        refuse_problems(self.table)
+
+    def correct(self, changed: Mapping[int, Cells]) -> None:
+        if self.kind == "votes" and (unnamed := [line for line, row in self.waiting.items() if not row.get("rater")]):
+            raise UserError(f"{self._place(unnamed[0])}: --replace needs a `rater`, to tell whose vote is corrected.")
+        for line, old in changed.items():
+            row = self.waiting[line]
+            self.corrections.append(f"  {self._place(line)}: {_changes(old, row)}")
+            old.update({name: row[name] for name in _differences(old, row)})
+            self._complete(old, line, counts=False)
+        if self.waiting:
+            first = self._place(min(self.waiting))
+            self.remarks.append(f"No old row has the rater and the clip of an added one, such as {first}.")
 
     def match_by_sheet(self) -> None:
         sheets: dict[str, list[Cells]] = {}
@@ -98,11 +133,15 @@ class _Merge:
 
     def summary(self, brought: int) -> str:
         parts, there = [f"{counted(len(self.waiting), 'row')} added"], brought - len(self.waiting) - self.completed
+        there -= len(self.corrections)
+        parts += [f"{len(self.corrections)} corrected"] * bool(self.corrections)
         parts += [f"{self.completed} filled in"] * bool(self.completed)
         parts += [f"{there} {'was' if there == 1 else 'were'} there already"] * bool(there)
         if self.other_split:
             self.remarks.append(f"A row keeps its split, so `split` is left out for {self.other_split} of them.")
-        return " ".join([", ".join(parts) + ".", *self.remarks])
+        more = len(self.corrections) - MOST_CORRECTIONS_SHOWN
+        shown = self.corrections[:MOST_CORRECTIONS_SHOWN] + [f"  And {more} more."] * (more > 0)
+        return "\n".join([" ".join([", ".join(parts) + ".", *self.remarks]), *shown])
 
     def _as_sheet(
         self, sheet: str, rows: list[Cells], named_alike: bool, everyone: Pool, unnamed: Pool
@@ -167,7 +206,7 @@ class _Merge:
         left = {self._subject(row) for row in rows if id(row) not in paired}
         return [line for line, row in self.waiting.items() if line not in lines and self._subject(row) in left]
 
-    def _complete(self, old: Cells, line: int) -> None:
+    def _complete(self, old: Cells, line: int, counts: bool = True) -> None:
         row = self.waiting.pop(line)
         if differences := _differences(old, row):
             raise UserError(
@@ -176,7 +215,7 @@ class _Merge:
             )
         gained = {name: cell for name, cell in row.items() if cell and not old.get(name)}
         old.update(gained)
-        self.completed += bool(gained)
+        self.completed += bool(gained) and counts
         if row.get("split") and row["split"] == old.get(DEALT):
             old[DEALT] = ""
         self.other_split += row.get("split", "") not in ("", old.get("split"))
@@ -210,6 +249,10 @@ def _agree(one: Key, other: Key) -> bool:
     """Return whether one judgement is the other with more cells filled."""
     cells = list(zip(one, other, strict=True))
     return all(a in ("", b) for a, b in cells) or all(b in ("", a) for a, b in cells)
+
+
+def _changes(old: Cells, new: Cells) -> str:
+    return ", ".join(f"{name} {old[name]} → {new[name]}" for name in _differences(old, new))
 
 
 def _differences(old: Cells, new: Cells) -> list[str]:

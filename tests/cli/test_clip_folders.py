@@ -12,8 +12,10 @@ from PIL import Image
 
 from anialign.cli.clips import compare, score, validate
 from anialign.config.settings import Settings
+from anialign.data.importing import add_tables
 from anialign.data.listing import list_clips
-from anialign.data.pool import clips_table
+from anialign.data.pool import clips_to_rate
+from anialign.data.takes import read_unrated_takes
 from anialign.errors import BadMedia, UserError
 from anialign.io.video import Video, read_frames
 
@@ -100,13 +102,15 @@ def test_validate_reads_a_folder_of_frames_and_does_not_hide_a_dropped_column(ca
 
 
 def test_clips_to_rate_find_their_prompts_whatever_system_spelled_their_names(drawn):
-    clip, _, image = drawn()
+    clip, _, _ = drawn()
     Path("data").mkdir()
-    shutil.copy(image, "data/がっこう.png")
+    # It is another scene's picture, so that only the name can match.
+    shutil.copy(drawn(5)[2], "data/がっこう.png")
     Path("data/prompts.csv").write_text("prompt,image\nshe waves,がっこう.png\n")
     frame_folder(unicodedata.normalize("NFD", "takes/がっこう_2"), read_frames(clip))
     shutil.copy(clip, unicodedata.normalize("NFD", "takes/がっこう.mp4"))
-    assert clips_table(Path("takes"), "wan", Settings()).rows["prompt"].tolist() == ["she waves"] * 2
+    add_tables({}, Settings(), takes=read_unrated_takes(Path("takes"), "wan"))
+    assert [row["prompt"] for row in clips_to_rate(Settings())] == ["she waves"] * 2
 
 
 @pytest.mark.parametrize(

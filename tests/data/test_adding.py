@@ -1,3 +1,4 @@
+import re
 import shutil
 from pathlib import Path
 
@@ -9,8 +10,9 @@ from anialign.data.assembly import write_dataset
 from anialign.data.checks import checked_file
 from anialign.data.collection import Collection
 from anialign.data.importing import add_tables
-from anialign.data.pool import clips_table, clips_to_rate
+from anialign.data.pool import clips_to_rate
 from anialign.data.records import read_ratings, read_votes
+from anialign.data.takes import read_unrated_takes
 from anialign.errors import UserError
 
 
@@ -79,13 +81,14 @@ def test_a_services_clips_find_their_prompts_by_the_start_images_name(add, tmp_p
     (tmp_path / "service").mkdir()
     for number, name in enumerate(("scene-1.mp4", "scene-2 (1).mp4", "scene-2_b.mp4")):
         shutil.copy(tmp_path / f"{number}.mp4", tmp_path / "service" / name)
-    add_tables({"clips": clips_table(tmp_path / "service", "Service X", Settings())}, Settings())
+    add_tables({}, Settings(), takes=read_unrated_takes(tmp_path / "service", "Service X"))
     assert [(row["prompt"], row["generator"]) for row in clips_to_rate(Settings())] == [
         (p, "Service X") for p in ("one", "two", "two")
     ]
-    shutil.copy(tmp_path / "0.mp4", tmp_path / "service/other.mp4")
-    with pytest.raises(UserError, match=r"other\.mp4: no prompts"):
-        clips_table(tmp_path / "service", "Service X", Settings())
+    shutil.copy(tmp_path / "5.mp4", tmp_path / "service/other.mp4")
+    said = add_tables({}, Settings(), takes=read_unrated_takes(tmp_path / "service", "Service X"))
+    assert re.search(r"1 take got no prompt .*other\.mp4", "\n".join(said))
+    assert [row["prompt"] for row in clips_to_rate(Settings())] == ["one", "two", "two", ""]
 
 
 def test_one_file_is_one_clip_whichever_way_a_table_spells_it(add, tmp_path):
