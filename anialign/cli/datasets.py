@@ -117,7 +117,7 @@ def sample(
 @dataset.command("label-studio")
 def label_studio(out: Annotated[Path, Argument(metavar="OUT")]) -> None:
     """In a workspace: write Label Studio's tasks and labelling config for the clips to rate."""
-    from anialign.annotation.rubric import read_rubric
+    from anialign.annotation.rubric import rubric_questions
     from anialign.data.label_studio import labelling_config, tasks
     from anialign.data.pool import clips_to_rate
     from anialign.io.files import write_json, write_text
@@ -128,7 +128,7 @@ def label_studio(out: Annotated[Path, Argument(metavar="OUT")]) -> None:
     rows, (low, high) = clips_to_rate(settings), settings.ratings.scale
     if low != 1 or not high.is_integer():
         raise UserError(f"Label Studio's stars count from 1, but ratings.scale is {low:g}–{high:g}.")
-    questions = {name: " ".join(texts["en"].values()) for name, texts in read_rubric().items()}
+    questions = rubric_questions()
     write_json(out / "tasks.json", tasks(rows))
     write_text(out / "config.xml", labelling_config(questions, int(high), all(row["image"] for row in rows)))
     print(f"{out}: {len(rows)} tasks. Label Studio's document root must be {workspace.DATA.resolve()}.")

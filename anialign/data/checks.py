@@ -181,7 +181,7 @@ def _check_votes(table: Table) -> Table:
 def _check_prompts(table: Table) -> Table:
     """Check a prompts table. Rows that differ only in `clip`, `generator` or `rater` are one prompt."""
     if table.path.parent != workspace.DATA:
-        _check_start_images(table)
+        check_start_images(table)
     rows = _prepare(table, KEY_FRAMES)
     lines = rows.index.to_series()
     same = lines.groupby([rows[column] for column in KNOWN_COLUMNS]).transform("first")
@@ -194,7 +194,7 @@ def _check_prompts(table: Table) -> Table:
     return table
 
 
-def _check_start_images(table: Table) -> None:
+def check_start_images(table: Table) -> None:
     """Keep a misnamed column or a forgotten cell from making a prompt text-to-video unnoticed."""
     for heading in () if "image" in table.columns else table.others:
         if likely_meaning(name := column_name(heading), KEY_FRAMES) == "image" and name in table.columns:

@@ -8,13 +8,14 @@ import pandas as pd
 
 from anialign import workspace
 from anialign.config.settings import Settings
-from anialign.data.answers import feedback_tables, standing_answers
+from anialign.data.answers import feedback_tables, removed_raters, standing_answers
 from anialign.data.checks import check_table, checked_file
 from anialign.data.columns import MEDIA_COLUMNS
 from anialign.data.split_record import SplitRecord, combined, split_records
 from anialign.data.splits import Placement, Row, assign_splits
 from anialign.data.table import ABOUT_A_CLIP, Table, counted, refuse_problems
 from anialign.errors import UserError
+from anialign.io.progress import say
 
 FILES = {"clips": workspace.CLIPS, "ratings": workspace.RATINGS, "votes": workspace.VOTES, "prompts": workspace.PROMPTS}
 
@@ -27,6 +28,8 @@ class Collection:
     simulated: bool = False
     records: list[SplitRecord] = field(default_factory=list)
     """These record the splits that rows have had."""
+    removed: frozenset[str] = frozenset()
+    """These raters' rows stay in the tables, and are left out of `rows`."""
 
     @classmethod
     def of_workspace(cls, settings: Settings, records: list[SplitRecord] | None = None) -> Collection:
@@ -41,7 +44,9 @@ class Collection:
             tables.append((kind, check_table(kind, table, settings)))
         refuse_problems(*(table for _, table in tables))
         simulated = (judged and settings.ratings.simulated) or any(a.simulated and a.mode != "compare" for a in used)
-        return cls(settings, tables, simulated, split_records() if records is None else records)
+        if removed := removed_raters(workspace.ANSWERS):
+            say(f"Removed raters are left out: {', '.join(sorted(removed))}. `anialign dataset restore` undoes that.")
+        return cls(settings, tables, simulated, split_records() if records is None else records, removed)
 
     @cached_property
     def placed(self) -> list[pd.DataFrame]:
@@ -85,6 +90,8 @@ class Collection:
     def rows(self, kind: str) -> pd.DataFrame:
         """Return the rows of every table of that kind. With no such table, the result has no rows and no columns."""
         frames = [rows for (table_kind, _), rows in zip(self.tables, self.placed, strict=True) if table_kind == kind]
+        if kind in ("ratings", "votes"):
+            frames = [rows[~rows["rater"].isin(self.removed)] for rows in frames]
         return pd.concat(frames, ignore_index=True) if frames else pd.DataFrame()
 
 

@@ -7,7 +7,7 @@ from typing import Any
 from anialign.errors import UserError
 from anialign.io.files import digest, read_json, write_json
 
-VERSIONS = {"reward": 2, "adapter": 2, "candidates": 1, "answers": 1, "workspace": 2}
+VERSIONS = {"reward": 2, "adapter": 2, "candidates": 1, "answers": 2, "workspace": 2}
 
 
 def write_manifest(folder: Path, kind: str, content: dict[str, Any]) -> None:
