@@ -41,12 +41,16 @@ def _check_suffix(path: Path, suffixes: Sequence[str]) -> None:
         raise UserError(f"{path}: name a file that ends in {' or '.join(suffixes)}.")
 
 
-def _check(path: Path, is_ours: Callable[[Path], bool], ours: str) -> None:
+def check_writable(path: Path) -> None:
     folder = next(parent for parent in path.absolute().parents if os.path.lexists(parent))
     if not folder.is_dir():
         raise UserError(f"{folder} is a file, so {path} cannot be written. Name another folder.")
     if not os.access(folder, os.W_OK):
         raise UserError(f"{path}: you may not write in {folder}. Name another folder.")
+
+
+def _check(path: Path, is_ours: Callable[[Path], bool], ours: str) -> None:
+    check_writable(path)
     try:
         # An empty file holds nothing to lose, and is what `mktemp` makes.
         replaceable = not path.exists() or (path.is_file() and (not path.stat().st_size or is_ours(path)))

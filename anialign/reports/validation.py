@@ -6,11 +6,16 @@ from typing import Any
 
 import pandas as pd
 
+from anialign.data.weaknesses import clip_means
 from anialign.io.images import read_image
 from anialign.io.video import Video
 from anialign.reports.pages import picture_preview, render
 
 MOST_SHOWN = 12
+
+
+def dataset_page(report: Mapping[str, Any], ratings: pd.DataFrame) -> str:
+    return validation_page(report, clip_means(ratings) if len(ratings) else pd.DataFrame())
 
 
 def validation_page(report: Mapping[str, Any], means: pd.DataFrame) -> str:

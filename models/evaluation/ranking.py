@@ -65,7 +65,7 @@ def _has_value(values: np.ndarray) -> np.ndarray:
 def _comparable(covered: Mapping[str, np.ndarray]) -> list[str]:
     """Return the generators to rank. One with few prompts is left out, or it would shrink everyone's evidence."""
     fullest = sorted(covered, key=lambda name: -covered[name].sum())
-    shared, ranked = covered[fullest[0]], []
+    shared, ranked = covered[fullest[0]], list[str]()
     enough = LEAST_SHARED * shared.sum()
     for name in fullest:
         # The first two are compared on whatever they share.
