@@ -232,7 +232,7 @@ def _note_lookalikes(table: Table) -> None:
     for name in ("rater", *LABELS):
         spellings: dict[str, dict[str, None]] = {}
         for cell in table.rows[name].unique():
-            spellings.setdefault(folded(cell).rstrip("."), {})[composed(cell)] = None
+            spellings.setdefault(folded(cell).removesuffix(".0").rstrip("."), {})[composed(cell)] = None
         if alike := [" and ".join(f"`{cell}`" for cell in forms) for forms in spellings.values() if len(forms) > 1]:
             more = f", and {len(alike) - 3} more such" if len(alike) > 3 else ""
             table.notes.append(

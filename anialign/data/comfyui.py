@@ -18,6 +18,7 @@ from av import FFmpegError
 from PIL import ExifTags, Image
 
 from anialign.config.dimensions import MOST_PROMPT_LETTERS
+from anialign.data.readers import NOT_TEXT
 from anialign.errors import BadMedia
 from anialign.io.video.animations import PILLOW_ERRORS, animation_format
 from anialign.io.video.containers import open_stream
@@ -177,6 +178,6 @@ def _positive_prompt(sampler: Node) -> str:
         raise UnclearGraph("its links run in a circle") from error
     if len(prompt) > MOST_PROMPT_LETTERS:
         raise UnclearGraph(f"the prompt is longer than {MOST_PROMPT_LETTERS:,} characters")
-    if re.search(r"[\0\ud800-\udfff]", prompt):
+    if NOT_TEXT.search(prompt):
         raise UnclearGraph("the prompt is not valid text")
     return prompt.strip()

@@ -3,6 +3,7 @@
 import csv
 import io
 import json
+import re
 import zipfile
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -17,6 +18,8 @@ from anialign.errors import UserError
 DELIMITERS = ",;\t|"
 HEADER_WITHIN_LINES = 30
 MOST_BYTES = 2**30
+NOT_TEXT = re.compile(r"[\0\ud800-\udfff]")
+"""JSON can hold these characters, and the tables in `data/` cannot."""
 IsHeader = Callable[[Sequence[str]], bool]
 
 
@@ -48,7 +51,8 @@ def read_text(path: Path) -> str:
         line = error.object.count(b"\n", 0, error.start) + 1
         raise UserError(f'{path}, line {line}: not UTF-8 text. Save the table as "CSV UTF-8".') from error
     if "\0" in text:
-        raise UserError(f'{path}: not UTF-8 text. Save the table as "CSV UTF-8".')
+        line = text.count("\n", 0, text.index("\0")) + 1
+        raise UserError(f'{path}, line {line}: not UTF-8 text, for it has a NUL. Save the table as "CSV UTF-8".')
     return text
 
 
@@ -58,6 +62,9 @@ def _delimited(path: Path, is_header: IsHeader) -> Grid | None:
         readings = {mark: next(csv.reader([line[:10_000]], delimiter=mark), []) for mark in DELIMITERS}
         if fitting := [delimiter for delimiter, names in readings.items() if is_header(names)]:
             delimiter = max(fitting, key=lambda delimiter: len(readings[delimiter]))
+            if len(readings[delimiter]) == 1:
+                # A list of prompts has commas in its text, and nothing to separate.
+                delimiter = "\t"
             return Grid(readings[delimiter], number, _records(path, lines[number:], delimiter, number))
     return None
 
@@ -137,11 +144,14 @@ def _from_objects(path: Path, items: list[tuple[int, Any]], is_header: IsHeader,
             raise UserError(
                 f"{path}, {unit} {number}: its annotations are not as Label Studio exports them."
             ) from error
-    numbers: Iterable[int] = (number for number, _ in items)
+    numbers: Sequence[int] = [number for number, _ in items]
     if any("data" in item for _, item in items):
         numbers, unit = range(1, len(rows) + 1), "annotation"
     header = list(dict.fromkeys(key for row in rows for key in row))
     cells = [[_text(row.get(key)) for key in header] for row in rows]
+    for number, row in zip(numbers, cells, strict=True):
+        if found := NOT_TEXT.search("".join(row)):
+            raise UserError(f"{path}, {unit} {number}: it has {found[0]!a}, which is not text. Remove it.")
     return Grid(header, 1, zip(numbers, cells, strict=True), unit) if is_header(header) else None
 
 

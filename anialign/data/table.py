@@ -3,6 +3,7 @@
 import difflib
 import io
 import os
+import re
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -36,6 +37,8 @@ from anialign.io.progress import say
 
 ABOUT_A_CLIP = ("prompt", *KEY_FRAMES, *LABELS)
 MOST_PROBLEMS_SHOWN = 200
+# A table that was pasted from a chat or a wiki stands between two such lines.
+MARKDOWN_FENCE = re.compile(r"(?:```+|~~~+)\w*")
 FORMULA_STARTS = ("=", "+", "-", "@")
 
 
@@ -188,6 +191,8 @@ def write_csv(path: Path, rows: pd.DataFrame) -> None:
 def _table(path: Path, grid: Grid, renamed: Mapping[str, str], vote_words: Collection[str] | None) -> Table:
     cells, too_long, header = {}, [], [cell.strip().lower() for cell in grid.header]
     for line, row in grid.rows:
+        if row and MARKDOWN_FENCE.fullmatch(row[0]) and not any(row[1:]):
+            continue
         if any(row[len(header) :]):
             too_long.append((line, len(row)))
         elif any(row) and (row[0].lower() != header[0] or [cell.lower() for cell in row] != header):

@@ -91,3 +91,19 @@ def test_a_name_finds_its_file_in_either_normal_form(tmp_path, folder_form, tabl
     table = read(tmp_path, normalize(table_form, "clip\nガール/だんすパン.mp4\nガール/たんすパン.mp4\n"))
     there, missing = map(table.locate, table.rows["clip"])
     assert (there.read_text(), missing.exists()) == ("the clip", False)
+
+
+@pytest.mark.parametrize("body", ["prompt,image\nruns,a.png", "runs@@a.png"])
+def test_a_markdown_fence_is_no_row(sheet, body):
+    assert read_prompts(sheet("p.txt", "```csv", body, "```")).rows["prompt"].tolist() == ["runs"]
+
+
+def test_a_list_of_prompts_needs_no_quotes_around_its_commas(sheet):
+    table = read_prompts(sheet("p.csv", "prompt", "runs, then; stops", '"waves, then bows"'))
+    assert (table.rows["prompt"].tolist(), table.problems) == (["runs, then; stops", "waves, then bows"], [])
+
+
+@pytest.mark.parametrize("character", [r"\u0000", r"\ud83d"])
+def test_json_with_what_a_stored_table_cannot_hold_is_refused(sheet, character):
+    with pytest.raises(UserError, match=r"p\.jsonl, line 2: .* not text"):
+        read_prompts(sheet("p.jsonl", '{"prompt": "runs"}', f'{{"prompt": "waves{character}"}}'))
