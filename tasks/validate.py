@@ -19,7 +19,7 @@ from anialign.io.files import atomic_write, file_digest, write_json, write_text
 from anialign.io.images import read_image
 from anialign.io.progress import say
 from anialign.models.rewards.anime.features.cast import reference_pictures
-from anialign.reports.validation import validation_page
+from anialign.reports.validation import dataset_page
 from anialign.tasks.runtime.last_dataset import recorded_splits
 from anialign.tasks.runtime.tracking import log_figures, log_files, tracked
 
@@ -48,7 +48,7 @@ def run(settings: Settings) -> None:
     report, means = _report(collection, clips, prompts), clip_means(ratings) if len(ratings) else pd.DataFrame()
     write_json(workspace.VALIDATION_REPORT, report)
     write_csv(workspace.CLIP_RATINGS, means.round(3))
-    write_text(workspace.VALIDATION_PAGE, validation_page(report, means))
+    write_text(workspace.VALIDATION_PAGE, dataset_page(report, ratings))
     for kind, counts in report["splits"].items():
         say(f"{kind}: " + ", ".join(f"{count} {split}" for split, count in counts.items()))
     if report["weaknesses"]:
