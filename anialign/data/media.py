@@ -13,6 +13,7 @@ from anialign.errors import BadMedia
 from anialign.io.cache import Arrays, cached
 from anialign.io.files import digest
 from anialign.io.images import read_image
+from anialign.io.progress import track
 from anialign.io.video import READER_DIGEST, clip_digest, without_bars
 
 AT_A_TIME = 16
@@ -27,7 +28,7 @@ def inspect_media(table: Table, column: str) -> dict[str, list[str]]:
 
     with ThreadPoolExecutor(min(os.cpu_count() or 1, 16)) as pool:
         inspected = (result for part in pool.map(inspect, range(0, len(cells), AT_A_TIME)) for result in part)
-        found = dict(zip(cells, inspected, strict=True))
+        found = dict(zip(track(cells, "Checking files"), inspected, strict=True))
     results = [found.get(cell, ("", "")) for cell in table.rows[column]]
     return {f"{column}_digest": [name for name, _ in results], f"{column}_fault": [fault for _, fault in results]}
 

@@ -13,7 +13,7 @@ from anialign.data.first_frames import group, read_thumbnails
 from anialign.data.merging import Cells, merge_rows
 from anialign.data.rating_words import KEEP
 from anialign.data.table import Table, counted
-from anialign.data.take_shots import OWN_FRAMES
+from anialign.data.take_shots import OWN_FRAME, OWN_FRAMES
 from anialign.data.takes import Take, named_takes
 from anialign.io.progress import track
 
@@ -33,13 +33,18 @@ def add_prompts(rows: Mapping[Take, Cells], collection: Collection, merged: dict
         return []
     if len(old) and (ORIGIN not in old or (old[ORIGIN] != TAKES).any()):
         return [f"{workspace.PROMPTS} holds your own prompts, so the takes add none."]
-    shared = _shared_files(old.to_dict("records"), [rows[take] for take in takes])
-    sources = _Sources(collection)
+    earlier, ratings = old.to_dict("records"), [rows[take] for take in takes]
+    shared, sources = _shared_files(earlier, ratings), _Sources(collection)
+    for row in ratings:
+        sources.join([row["group"], row["image"]])
+    starts = {_shot_and_prompt(row): row.get("image", "") for row in earlier}
     prompts: dict[tuple[str, ...], Cells] = {}
     bridging = []
-    for take in takes:
-        row = rows[take]
-        cells = {"prompt": row["prompt"], **{name: shared[row[name]] for name in KEY_FRAMES}}
+    for take, row in zip(takes, ratings, strict=True):
+        # Matching may join pictures that differ in one colour, so a prompt starts from a take that was made with it.
+        image = row["image"] if shared[row["image"]].startswith(OWN_FRAME) else shared[row["image"]]
+        image = starts.setdefault(_shot_and_prompt(row), image)
+        cells = {"prompt": row["prompt"], "image": image, "last_image": shared[row["last_image"]]}
         if sources.join([row["group"], row["image"], *(cells[name] for name in KEY_FRAMES)]):
             prompts.setdefault(tuple(cells.values()), cells | {"group": row["group"], ORIGIN: TAKES})
         else:
@@ -55,10 +60,14 @@ def add_prompts(rows: Mapping[Take, Cells], collection: Collection, merged: dict
     return [*report, f"{workspace.PROMPTS}: {summary}"]
 
 
+def _shot_and_prompt(row: Cells) -> tuple[str, str]:
+    return row.get("group") or row.get("image", ""), row["prompt"]
+
+
 def _shared_files(prompts: Sequence[Cells], ratings: Sequence[Cells]) -> dict[str, str]:
     """Return for each key frame the first file that shows its picture.
 
-    One file then serves a whole shot, and ties a shot that ends on a picture to the one that starts from it.
+    One file then ties a shot that ends on a picture to the one that starts from it.
     """
     old, new = ([cell for name in KEY_FRAMES for row in rows if (cell := row.get(name))] for rows in (prompts, ratings))
     settled = list(dict.fromkeys([*old, *(cell for cell in new if not cell.startswith(OWN_FRAMES))]))

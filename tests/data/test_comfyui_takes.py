@@ -54,7 +54,7 @@ def dataset():
 def test_sorted_takes_alone_give_marks_and_prompts(take):
     kept = take("keep", 1, wan_graph("waves"))
     take("reject", 1, wan_graph("waves"))
-    take("reject", 1, wan_graph("bows"))
+    bowing = take("reject", 1, wan_graph("bows"))
     take("keep", 2, wan_graph("rain", ()))
     take("reject", 3, wan_graph("rain", ()))
     unclear = take("reject", 4, wan_graph(("llm", 0)) | {"llm": node("TextGenerate")})
@@ -69,8 +69,9 @@ def test_sorted_takes_alone_give_marks_and_prompts(take):
     clips, prompts = dataset()
     assert " ".join(clips[number].prompt for number in range(1, 8)) == "waves waves bows rain rain sleeps waves"
     assert set(prompts) == {"waves", "bows", "rain", "sleeps"}
-    assert prompts["waves"].image == prompts["bows"].image
-    assert np.array_equal(read_image(prompts["waves"].image_path), read_frames(kept)[0])
+    assert (prompts["waves"].image, prompts["bows"].image) == (clips[1].image, clips[3].image)
+    for text, clip in (("waves", kept), ("bows", bowing)):
+        assert np.array_equal(read_image(prompts[text].image_path), read_frames(clip)[0])
     assert (prompts["rain"].image, clips[4].image, clips[4].source) == ("", "", clips[5].source)
     assert all(clip.split == prompts[clip.prompt].split for clip in clips.values())
 
