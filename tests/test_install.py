@@ -28,6 +28,10 @@ def test_a_wheel_and_a_git_install_run_the_demo_outside_the_checkout(finished, s
     assert (
         installed["wheel"]
         == installed["git"]
-        >= {*map(Path, ("annotation/rating.js", "data/actions.txt", "config/paper.yaml", "flows/upgrade/graph-1.yaml"))}
+        >= {
+            *map(
+                Path, ("annotation/page/main.js", "data/actions.txt", "config/paper.yaml", "flows/upgrade/graph-1.yaml")
+            )
+        }
     )
     assert not any(package.with_name(name).exists() for name in ("models", "tasks", "flows"))

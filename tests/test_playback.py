@@ -11,7 +11,7 @@ import pytest
 from made_clips import encode, numbered, numbers, remux
 from PIL import Image
 
-from anialign.annotation.server import playable
+from anialign.annotation.media import playable
 from anialign.errors import BadMedia
 from anialign.io.images import read_image
 from anialign.io.video import Video, read_frames

@@ -1,4 +1,4 @@
-"""Active learning offers first the clips that are least like those already rated."""
+"""Active learning offers first the clips that are least like those rated, and the pairs that are closest in reward."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -8,7 +8,10 @@ from safetensors.numpy import load_file
 from sklearn.decomposition import PCA
 
 from anialign import workspace
+from anialign.config.dimensions import DIMENSIONS
 from anialign.data.records import read_clips
+from anialign.io.files import read_json
+from anialign.io.formats import read_manifest
 
 DIRECTIONS = 64
 
@@ -33,6 +36,23 @@ class Uncertainty:
             self._inverse = np.linalg.inv(np.linalg.inv(self._inverse) + rated.T @ rated)
             known = ((self.features @ self._inverse) * self.features).sum(axis=1)
             self.values = np.where(np.isinf(self.values), np.inf, known)
+
+
+def clip_rewards() -> dict[Path, float]:
+    """Return the last run's reward of its candidates, and its weighted score of the dataset's clips."""
+    rewards: dict[Path, float] = {}
+    if all(path.exists() for path in (workspace.UNSEEN_SCORES, workspace.DATASET, workspace.REWARD)):
+        unseen, listed = load_file(workspace.UNSEEN_SCORES), read_clips(workspace.DATASET)
+        scores = np.ma.masked_invalid([unseen[name] for name in DIMENSIONS])
+        # The dataset may have been written again since the reward was.
+        if scores.shape[1] == len(listed):
+            weights = read_manifest(workspace.REWARD, "reward")["weights"]
+            totals = np.ma.average(scores, axis=0, weights=[weights[name] for name in DIMENSIONS]).tolist()
+            rewards = {Path(clip.clip): total for clip, total in zip(listed, totals, strict=True) if total is not None}
+    for group in read_json(workspace.SCORES)["groups"] if workspace.SCORES.exists() else []:
+        for home in (workspace.SAMPLES, workspace.CANDIDATES):
+            rewards |= {home / candidate["clip"]: candidate["reward"] for candidate in group["candidates"]}
+    return rewards
 
 
 def _features(clips: Sequence[Path]) -> np.ndarray:

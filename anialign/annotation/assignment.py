@@ -1,15 +1,15 @@
 """An assignment hands one mode's items to several raters at once, and tracks who has answered what."""
 
-import random
 import time
 from collections import defaultdict
 from collections.abc import Collection, Iterable
-from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from anialign.annotation.modes import Mode
 from anialign.data.answers import Answer
+from anialign.data.spelling import composed
 
 # An item on someone's screen counts as answered for this long, so that two raters are not given one clip by chance.
 HELD_SECONDS = 180
@@ -18,20 +18,25 @@ Rater = tuple[str, bool]
 
 
 class Assignment:
-    def __init__(self, mode: Mode, answers: Iterable[Answer]) -> None:
+    def __init__(self, mode: Mode, answers: Iterable[Answer], removed: Collection[str] = ()) -> None:
+        """Count the answers so far. What a removed rater has judged is offered to others again."""
         self.mode, self.keys = mode, list(mode.items)
         self.rows = {key: row for row, key in enumerate(self.keys)}
-        self.answered: dict[Rater, dict[str, bool]] = defaultdict(dict)
-        """Each rater's items are in the order of their answers. The value is False for a skip."""
+        self.answered: dict[Rater, dict[str, Answer]] = defaultdict(dict)
+        """Each rater's answers and skips are in the order that they were given."""
+        self.reopened: dict[Rater, dict[str, dict[str, Any]]] = defaultdict(dict)
+        """These are the items whose answer or skip was taken back, each with the content that it had."""
         self.held: dict[tuple[Rater, str], float] = {}
-        self.elsewhere: dict[str, list[int]] = defaultdict(list)
+        self.imported: dict[str, list[int]] = defaultdict(list)
+        people = np.zeros(len(self.keys), int)
         for row, item in enumerate(mode.items.values()):
-            for name in item.raters:
-                self.elsewhere[name].append(row)
-        people = np.array([len(item.raters) for item in mode.items.values()], int)
+            for name in item.raters.difference(removed):
+                self.imported[name].append(row)
+                people[row] += 1
         self.counts = {False: people, True: people.copy()}
         for answer in answers:
-            self._count(answer)
+            if composed(answer.rater) not in removed:
+                self._count(answer)
         mode.learn(np.flatnonzero(people).tolist())
 
     def offer(self, rater: Rater, on_screen: Collection[str]) -> str | None:
@@ -40,7 +45,7 @@ class Assignment:
         self.held = {
             (who, key): since
             for (who, key), since in self.held.items()
-            if now - since < HELD_SECONDS and (who != rater or key in on_screen)
+            if now - since < HELD_SECONDS and key in self.rows and (who != rater or key in on_screen)
         }
         np.add.at(counts, np.array([self.rows[key] for who, key in self.held if who[1] == rater[1]], int), 1)
         open_ = self._open(rater)
@@ -48,37 +53,45 @@ class Assignment:
         if not open_.any():
             return None
         # One that others hold, and would complete, is left until nothing else is.
-        urgency = self.mode.urgency(counts, len(self.answered[rater]) + len(on_screen)) - 1e3 * (
-            counts >= self.mode.wanted
-        )
-        key = self.keys[int(np.where(open_, urgency, -np.inf).argmax())]
+        completed = counts >= self.mode.wanted
+        urgency = self.mode.urgency(counts, len(self.answered[rater]) + len(on_screen)) - 1e3 * completed
+        most_urgent = self.keys[int(np.where(open_, urgency, -np.inf).argmax())]
+        key = next((key for key in reversed(self.reopened[rater]) if key not in on_screen), most_urgent)
         self.held[rater, key] = now
         return key
 
-    def shown(self, rater: Rater, key: str, secret: str) -> list[Path]:
-        """Return the item's clips, in an order that is random but stays the same for a rater, even across a restart."""
-        clips = self.mode.items[key].clips
-        return random.Random(f"{secret} {rater[0]} {key}").sample(clips, len(clips))
-
     def note(self, answer: Answer) -> None:
-        self.held.pop(((answer.rater, answer.simulated), answer.item), None)
+        self.held.pop((_rater_of(answer), answer.item), None)
         self._count(answer)
-        if answer.content and self.counts[answer.simulated][self.rows[answer.item]] == 1:
+        if answer.content and answer.item in self.rows and self.counts[answer.simulated][self.rows[answer.item]] == 1:
             self.mode.learn([self.rows[answer.item]])
 
+    def skipped(self, rater: Rater) -> list[str]:
+        return [key for key, answer in self.answered[rater].items() if not answer.content]
+
     def progress(self, rater: Rater) -> dict[str, int]:
-        return {"done": sum(self.answered[rater].values()), "left": int(self._open(rater).sum())}
+        skipped = len(self.skipped(rater))
+        return {"done": len(self.answered[rater]) - skipped, "skipped": skipped, "left": int(self._open(rater).sum())}
 
     def _open(self, rater: Rater) -> np.ndarray:
         open_ = self.counts[rater[1]] < self.mode.wanted
-        open_[[self.rows[key] for key in self.answered[rater]] + self.elsewhere.get(rater[0], [])] = False
+        open_[[self.rows[key] for key in self.answered[rater]] + self.imported.get(rater[0], [])] = False
+        open_[[self.rows[key] for key in self.reopened[rater]]] = True
         return open_
 
     def _count(self, answer: Answer) -> None:
-        if answer.item in self.rows:
-            answered = self.answered[answer.rater, answer.simulated]
-            self.counts[answer.simulated][self.rows[answer.item]] += bool(answer.content) - answered.pop(
-                answer.item, False
-            )
-            if answer.content is not None:
-                answered[answer.item] = bool(answer.content)
+        if answer.item not in self.rows:
+            return
+        rater = _rater_of(answer)
+        before = self.answered[rater].pop(answer.item, None)
+        earlier = (before.content if before else None) or {}
+        self.counts[answer.simulated][self.rows[answer.item]] += bool(answer.content) - bool(earlier)
+        if answer.content is None:
+            self.reopened[rater][answer.item] = earlier
+        else:
+            self.reopened[rater].pop(answer.item, None)
+            self.answered[rater][answer.item] = answer
+
+
+def _rater_of(answer: Answer) -> Rater:
+    return composed(answer.rater), answer.simulated

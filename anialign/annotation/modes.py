@@ -1,47 +1,30 @@
-"""A rater can rate, pick or compare. Each mode defines its items, their order, and what an answer means."""
+"""A rater can rate, duel, pick or compare. Each mode defines the order of its items, and what an answer means."""
 
-import os
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from anialign import workspace
-from anialign.annotation.active_learning import Uncertainty
+from anialign.annotation.active_learning import Uncertainty, clip_rewards
+from anialign.annotation.items import Item, Study, candidate_items, pool_items, study_items
 from anialign.config.dimensions import DIMENSIONS
 from anialign.config.settings import Settings
+from anialign.data.columns import KEY_FRAMES
 from anialign.data.importing import copy_in
-from anialign.data.pool import clips_to_rate
 from anialign.data.records import VOTES
-from anialign.data.table import Table, read_table
-from anialign.errors import UserError
 from anialign.io.cache import remembered_digest
-from anialign.io.files import digest, read_json
-from anialign.io.formats import read_manifest
+from anialign.io.files import digest
+from anialign.io.video import clip_digest
 
-# Of each so many clips that a rater sees, one has been rated by another.
+# Of each so many items that a rater sees, one has been answered by another, which measures their agreement.
 REPEAT_EVERY = 5
-MOST_RATERS_OF_A_CLIP = 3
-
-
-@dataclass(frozen=True)
-class Study:
-    variants: tuple[str, str]
-    pairs: int
-    votes: int
-
-
-@dataclass(frozen=True)
-class Item:
-    prompt: str
-    image: Path | None
-    clips: list[Path]
-    about: Mapping[str, str] = field(default_factory=dict)
-    raters: frozenset[str] = frozenset()
-    """These are the raters who judged the item in an imported table."""
+MOST_RATERS_OF_AN_ITEM = 3
+# A take meets so many of the next in order of reward. All the pairs of a large shot would be too many.
+NEIGHBOURS = 3
 
 
 class Mode(ABC):
@@ -64,26 +47,16 @@ class Mode(ABC):
 
 
 class Rate(Mode):
-    wanted = MOST_RATERS_OF_A_CLIP
+    """A rater scores one clip in each dimension."""
+
+    wanted = MOST_RATERS_OF_AN_ITEM
 
     def __init__(self, settings: Settings) -> None:
-        home = Table.of(workspace.CLIPS, [])
-        raters: dict[Path, set[str]] = {}
-        if workspace.RATINGS.exists() and not settings.ratings.simulated:
-            for row in read_table(workspace.RATINGS, "clip", settings.tables).rows.itertuples():
-                raters.setdefault(home.locate(row.clip), set()).add(row.rater)
-        items = {}
-        for row in clips_to_rate(settings):
-            clip, image = home.locate(row["clip"]), home.locate(row["image"]) if row["image"] else None
-            items[digest(clip.as_posix())] = Item(row["prompt"], image, [clip], row, frozenset(raters.get(clip, ())))
-        super().__init__(items)
+        super().__init__(pool_items(settings))
         self.uncertainty = Uncertainty([item.clips[0] for item in self.items.values()])
 
     def urgency(self, counts: np.ndarray, done_by_rater: int) -> np.ndarray:
-        # Scaled to below 1, so that it orders only the clips with one count.
-        uncertainty = 0.9 - 0.9 / (1 + np.maximum(self.uncertainty.values, 0))
-        repeats = done_by_rater % REPEAT_EVERY == REPEAT_EVERY - 1
-        return uncertainty + (np.where(counts > 0, counts, 0) if repeats else -counts)
+        return _with_repeats(1 - 1 / (1 + np.maximum(self.uncertainty.values, 0)), counts, done_by_rater)
 
     def learn(self, rows: Sequence[int]) -> None:
         self.uncertainty.learn(rows)
@@ -95,52 +68,85 @@ class Rate(Mode):
         return {"about": dict(item.about), "scores": scores}
 
 
+class Duel(Mode):
+    """A rater names the better of two takes of a shot. The pairs whose rewards are closest come first."""
+
+    wanted = MOST_RATERS_OF_AN_ITEM
+
+    def __init__(self, pool: Iterable[Item], candidates: Iterable[Item]) -> None:
+        shots: dict[tuple[str, ...], list[Item]] = {}
+        for take in pool:
+            if any(shot := tuple(take.about[name] for name in ("group", "prompt", *KEY_FRAMES))):
+                shots.setdefault(shot, []).append(take)
+        sampled = ([replace(group, clips=[clip]) for clip in group.clips] for group in candidates)
+        rewards = clip_rewards()
+        pairs = (pair for takes in (*shots.values(), *sampled) for pair in _close_pairs(takes, rewards))
+        super().__init__({digest(sorted(map(str, pair.clips))): pair for pair in pairs})
+        scores = np.array([[rewards.get(clip, np.nan) for clip in item.clips] for item in self.items.values()])
+        # Of a take that it has not scored, the reward knows nothing.
+        self.gaps = np.nan_to_num(np.ptp(scores.reshape(-1, 2), axis=1))
+
+    def urgency(self, counts: np.ndarray, done_by_rater: int) -> np.ndarray:
+        return _with_repeats(1 - self.gaps, counts, done_by_rater)
+
+    def meaning(self, item: Item, shown: Sequence[Path], given: Mapping[str, Any]) -> dict[str, Any]:
+        return _overall_vote(item, shown[0], shown[1], VOTES[given["vote"]])
+
+
 class Pick(Mode):
+    """A rater names the best and the worst of a prompt's candidates."""
+
     wanted = 1
 
     def __init__(self) -> None:
-        folder, items = workspace.CANDIDATES, {}
-        for group in read_manifest(folder, "candidates")["groups"] if folder.exists() else []:
-            # The store outlives a rerun of the stage, which deletes its output.
-            home = workspace.SAMPLES if (workspace.SAMPLES / group["candidates"][0]["clip"]).exists() else folder
-            names = [candidate["clip"] for candidate in group["candidates"]]
-            # The prompt's own image, and not the fitted one, ties a pick to the prompt's split.
-            image = os.path.relpath(group["start_image"], workspace.DATA) if "start_image" in group else ""
-            about = {"prompt": group["prompt"], "image": image, "generator": "candidates"}
-            fitted = home / group["candidates"][0]["image"]
-            items[digest(names)] = Item(group["prompt"], fitted, [home / name for name in names], about)
-        super().__init__(items)
+        super().__init__(candidate_items())
 
     def meaning(self, item: Item, shown: Sequence[Path], given: Mapping[str, Any]) -> dict[str, Any]:
         best, worst = shown[given["best"]], shown[given["worst"]]
         if best == worst:
             raise ValueError("the best clip cannot be the worst")
-        files = {"left": best, "right": worst}
-        contents = {name: remembered_digest(path) for name, path in files.items()}
-        copies = {name: copy_in(path, contents[name] + path.suffix) for name, path in files.items()}
-        return {"about": {**item.about, **copies}, "duel": {**contents, "outcome": 1}}
+        return _overall_vote(item, best, worst, VOTES["left"])
 
 
 class Compare(Mode):
+    """A rater votes in the blind study."""
+
     def __init__(self, study: Study) -> None:
-        self.wanted, items = study.votes, dict[str, Item]()
-        cases = read_json(workspace.TEST_CLIPS) if workspace.TEST_CLIPS.exists() else []
-        for name in study.variants:
-            if cases and name not in cases[0]["clips"]:
-                raise UserError(f"--variants: the evaluation has no {name}, only {', '.join(cases[0]['clips'])}.")
-        # Every prompt once before any twice, since the intervals are over prompts.
-        takes = sorted(
-            (seed, number, pair)
-            for number, case in enumerate(cases)
-            for seed, pair in enumerate(zip(*(case["clips"][name] for name in study.variants), strict=True))
-        )
-        for _, number, pair in takes:
-            clips = [Path(clip) for clip in pair]
-            if len(items) < study.pairs and all(clip.exists() for clip in clips):
-                key = digest(sorted(map(remembered_digest, clips)))
-                items[key] = Item(cases[number]["prompt"], Path(cases[number]["image"]), clips)
-        super().__init__(items)
+        super().__init__(study_items(study))
+        self.wanted = study.votes
 
     def meaning(self, item: Item, shown: Sequence[Path], given: Mapping[str, Any]) -> dict[str, Any]:
         left, right = map(remembered_digest, shown)
         return {"duel": {"left": left, "right": right, "outcome": VOTES[given["vote"]]}}
+
+
+def read_modes(settings: Settings, study: Study) -> dict[str, Mode]:
+    rate, pick = Rate(settings), Pick()
+    duel = Duel(rate.items.values(), pick.items.values())
+    return {"rate": rate, "duel": duel, "pick": pick, "compare": Compare(study)}
+
+
+def _with_repeats(doubt: np.ndarray, counts: np.ndarray, done_by_rater: int) -> np.ndarray:
+    """Return priorities by the number of answers. `doubt`, from 0 to 1, orders only the items with one count."""
+    repeats = done_by_rater % REPEAT_EVERY == REPEAT_EVERY - 1
+    return 0.9 * doubt + (counts if repeats else -counts)
+
+
+def _close_pairs(takes: Sequence[Item], rewards: Mapping[Path, float]) -> Iterator[Item]:
+    ranked = sorted(takes, key=lambda take: rewards.get(take.clips[0], 0))
+    for place, one in enumerate(ranked):
+        for other in ranked[place + 1 : place + 1 + NEIGHBOURS]:
+            shared = {name: cell for name, cell in one.about.items() if other.about[name] == cell}
+            yield replace(one, clips=one.clips + other.clips, about=shared, raters=frozenset())
+
+
+def _overall_vote(item: Item, left: Path, right: Path, outcome: int) -> dict[str, Any]:
+    """Return a vote's content. A clip from outside `data/` is copied in, and named by its digest too."""
+    about, duel = dict(item.about), dict[str, Any](outcome=outcome)
+    for side, clip in (("left", left), ("right", right)):
+        if clip.is_relative_to(workspace.DATA):
+            about[side] = clip.relative_to(workspace.DATA).as_posix()
+        else:
+            duel[side] = clip_digest(clip)
+            about[side] = copy_in(clip, duel[side] + clip.suffix)
+    return {"about": about, "duel": duel}

@@ -1,17 +1,26 @@
 """The rubric is the workspace's wording of the six dimensions."""
 
 import shutil
+from collections.abc import Sequence
 from pathlib import Path
 
-from pydantic import TypeAdapter, ValidationError
+from pydantic import BaseModel, TypeAdapter, ValidationError
 from ruamel.yaml import YAML, YAMLError
 
 from anialign import workspace
 from anialign.config.dimensions import DIMENSIONS
 from anialign.errors import UserError
 
-Rubric = dict[str, dict[str, dict[str, str]]]
-"""A rubric has a `title` and a `guide` for each dimension and language."""
+
+class Wording(BaseModel):
+    title: str = ""
+    guide: str = ""
+    marks: list[str] = []
+    """These say what a mark means, from worst to best, and are spread evenly over the scale."""
+
+
+Rubric = dict[str, dict[str, Wording]]
+"""A rubric has a wording for each dimension and language."""
 
 
 def read_rubric() -> Rubric:
@@ -30,4 +39,14 @@ def read_rubric() -> Rubric:
 
 def rubric_questions() -> dict[str, str]:
     """Return each dimension's title and guide as one line of English."""
-    return {name: " ".join(texts["en"].values()) for name, texts in read_rubric().items()}
+    return {name: f"{texts['en'].title.rstrip(':')}: {texts['en'].guide}" for name, texts in read_rubric().items()}
+
+
+def mark_labels(scale: Sequence[float]) -> list[str]:
+    """Return the marks that raters choose from, worst first.
+
+    A scale whose marks cannot each have a key is asked as 1 to 5. Scores are stored from 0 to 1 either way.
+    """
+    low, high = scale
+    fits = low.is_integer() and high.is_integer() and 0 <= low < high - 1 and high <= 10
+    return [str(mark) for mark in (range(int(low), int(high) + 1) if fits else range(1, 6))]

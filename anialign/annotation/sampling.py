@@ -20,8 +20,10 @@ def sampled_table(settings: Settings, name: str | None, count: int, most: int | 
         raise UserError("There are no prompts to sample. Add some with `anialign dataset add --prompts FILE`.")
     table = checked_file("prompts", workspace.PROMPTS, settings)
     refuse_problems(table)
-    rows = table.rows.drop_duplicates(["prompt", "image_digest"])[:most]
-    conditions = [Condition(row.prompt, row.image_path) for row in rows.itertuples()]
+    rows = table.rows.drop_duplicates(["prompt", "image_digest", "last_image_digest"])[:most]
+    conditions = [
+        Condition(row.prompt, row.image_path or None, row.last_image_path or None) for row in rows.itertuples()
+    ]
     store = SampleStore(workspace.SAMPLES, LazyGenerator(settings.generator, settings.compute))
     samples = store.fetch(requests_for(conditions, settings.seed, count), "clips")
     about = [row for row in rows[list(ABOUT_A_CLIP)].to_dict("records") for _ in range(count)]

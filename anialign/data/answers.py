@@ -8,7 +8,7 @@ import json
 import sqlite3
 import time
 import uuid
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import asdict, astuple, dataclass, field
 from pathlib import Path
@@ -17,7 +17,7 @@ from typing import Any
 from anialign.config.dimensions import OVERALL
 from anialign.data.answered_files import AnsweredFiles
 from anialign.data.records import VOTES
-from anialign.data.spelling import composed
+from anialign.data.spelling import composed, folded
 from anialign.data.table import Table, counted
 from anialign.errors import UserError
 from anialign.io.files import write_text
@@ -119,6 +119,13 @@ def removed_raters(copy: Path) -> frozenset[str]:
 
 def removed_in(answers: Iterable[Answer]) -> frozenset[str]:
     return frozenset(composed(answer.rater) for answer in latest(answers) if answer.mode == REMOVAL and answer.content)
+
+
+def known_spelling(name: str, known: Collection[str]) -> str:
+    """Return a rater's name as it is already known, whatever its case, width and spaces, or else as it is given."""
+    name = composed(name)
+    alike = (other for other in known if folded(other).split() == folded(name).split())
+    return name if name in known else next(alike, name)
 
 
 def latest(answers: Iterable[Answer]) -> list[Answer]:

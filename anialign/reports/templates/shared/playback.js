@@ -9,7 +9,7 @@ const frameCount = video => Number(video.dataset.frames);
 const frameStart = (video, frame) => frame / video.dataset.fps;
 const frameAt = (video, time) => Math.min(Math.floor((time + EPSILON) * video.dataset.fps), frameCount(video) - 1);
 
-/** Resolve when a video has a picture to show, or has failed or been unloaded. */
+/** Resolve at a video's next event of this name, or when it fails or is unloaded. */
 function settled(video, event) {
   const { promise, resolve } = Promise.withResolvers(), listening = new AbortController();
   for (const name of [event, "error", "abort"]) video.addEventListener(name, resolve, { signal: listening.signal });
@@ -39,7 +39,7 @@ class Playback {
   async load() {
     await (this.#loading ??= Promise.all(this.videos.map(video => {
       Object.assign(video, { muted: true, playsInline: true, preload: "auto", src: video.dataset.src });
-      return settled(video, "loadeddata");
+      return settled(video, "loadedmetadata");
     })));
     return this.videos.every(video => !video.error);
   }

@@ -1,0 +1,53 @@
+// These are the page's words in each language. A dimension's wording is in the rubric.
+
+const TEXTS = {
+  en: {
+    rate: "Rate", duel: "Duel", pick: "Pick", compare: "Compare",
+    who: "Who is rating?", newName: "New here? Your name", start: "Start",
+    progress: (done, left) => `${done} done, ${left} left`,
+    finished: "That is all for now. Thank you!", waiting: "New clips appear here by themselves.",
+    image: "Start", last_image: "End",
+    undo: "Undo", undoSaved: "Undo last save", skip: "Skip", save: "Save", reopen: count => `Reopen ${count} skipped`,
+    saved: "Saved", skipped: "Skipped", takenBack: "Your last answer was taken back. Answer it again.",
+    empty: "Leave empty", marks: ["Unusable", "Poor", "Acceptable", "Good", "Excellent"],
+    rateHint: "A number scores the row and moves on. ↑ ↓ choose a row. It saves when every row is done.",
+    editHint: "These were your scores. Correct them, then save.",
+    best: "Which take is best?", worst: "Now, which is worst?", isBest: "Best",
+    picked: (best, worst) => `best ${best}, worst ${worst}`,
+    duelQuestion: "Which take would you keep?", compareQuestion: "Which clip is better?",
+    better: number => `${number} is better`, tie: "About the same",
+    slow: "Waiting for the server…", retry: "Try now",
+    unconfirmed: "The server has not confirmed that, so it may or may not be saved. Trying again, which is safe.",
+    unreachable: "The server does not answer. Your earlier answers are safe. Trying again…",
+    unreadable: "This clip cannot be played, so it cannot be judged. Please skip it.",
+    gone: "That was not saved: the clips have changed on the server. Reload the page.",
+    removed: "A lead has removed this name, so answers under it would not count. Ask them, or choose another name.",
+    refused: "The server refused that, and nothing was changed. Open the address that `anialign rate` printed.",
+  },
+  ja: {
+    rate: "採点", duel: "二択", pick: "選択", compare: "比較",
+    who: "お名前を選んでください", newName: "初めての方は名前を入力", start: "はじめる",
+    progress: (done, left) => `完了 ${done}、残り ${left}`,
+    finished: "今回はここまでです。お疲れさまでした！", waiting: "新しい動画は自動でここに表示されます。",
+    image: "開始", last_image: "終了",
+    undo: "戻す", undoSaved: "保存を取り消す", skip: "スキップ", save: "保存", reopen: count => `スキップした ${count} 件を開く`,
+    saved: "保存済み", skipped: "スキップしました", takenBack: "直前の回答を取り消しました。もう一度回答してください。",
+    empty: "空欄にする", marks: ["使えない", "悪い", "普通", "良い", "とても良い"],
+    rateHint: "数字で採点して次の行へ進みます。↑ ↓ で行を選びます。全行が埋まると保存されます。",
+    editHint: "前回の採点です。修正して保存してください。",
+    best: "最も良いテイクは？", worst: "次に、最も悪いテイクは？", isBest: "ベスト",
+    picked: (best, worst) => `最良 ${best}、最低 ${worst}`,
+    duelQuestion: "どちらのテイクを採用しますか？", compareQuestion: "どちらが良いですか？",
+    better: number => `${number} が良い`, tie: "同じくらい",
+    slow: "サーバーの応答を待っています…", retry: "今すぐ再試行",
+    unconfirmed: "サーバーの確認が届かず、保存されたかどうか不明です。再試行しています（二重には保存されません）。",
+    unreachable: "サーバーが応答しません。これまでの回答は保存済みです。再試行しています…",
+    unreadable: "この動画は再生できないため評価できません。スキップしてください。",
+    gone: "サーバー側で動画が変わったため、保存されませんでした。ページを再読み込みしてください。",
+    removed: "この名前は担当者が除外したため、回答は集計されません。担当者に確認するか、別の名前を選んでください。",
+    refused: "サーバーに拒否され、何も変更されていません。`anialign rate` が表示したアドレスを開いてください。",
+  },
+};
+
+export const language = () => document.documentElement.lang;
+export const text = key => TEXTS[language()][key];
