@@ -158,3 +158,25 @@ def chromium():
         # Nothing but loopback resolves, so a page that needs the network fails here.
         arguments = ["--disable-quic", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
         yield playwright.chromium.launch(executable_path=program, args=arguments)
+
+
+@pytest.fixture(scope="module")
+def firefox(tmp_path_factory):
+    """A tab, with a few of the methods of Playwright's Page."""
+    from firefox import firefox_tab
+
+    program = shutil.which("firefox-esr") or shutil.which("firefox")
+    if not program:
+        pytest.skip("no Firefox on PATH")
+    with firefox_tab(program, tmp_path_factory.mktemp("firefox")) as tab:
+        yield tab
+
+
+@pytest.fixture(params=["chromium", pytest.param("firefox", marks=pytest.mark.slow)])
+def any_tab(request):
+    """A tab of each browser in turn, for tests of playback."""
+    if request.param == "chromium":
+        yield request.getfixturevalue("browser").new_page()
+    else:
+        yield (tab := request.getfixturevalue("firefox"))
+        tab.goto("about:blank")

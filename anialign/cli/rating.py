@@ -25,7 +25,7 @@ def rate(
     votes: Annotated[int, Option(min=1, help="Votes wanted on each of them.")] = 3,
     simulated: Annotated[bool, Option("--simulated", help="Mark every answer as no person's.")] = False,
 ) -> None:
-    """In a workspace, in a browser: rate clips, choose between takes, pick among candidates, or vote in the blind study."""
+    """In a workspace: rate clips, choose between takes, or vote in the blind study, in a browser."""
     from anialign.annotation.items import Study
     from anialign.annotation.server import serve
     from anialign.models.algorithms import name_of
