@@ -7,7 +7,8 @@ import pytest
 from dvc.repo import Repo
 
 from anialign import workspace
-from anialign.annotation.modes import Item, Pick, Rate
+from anialign.annotation.items import Item
+from anialign.annotation.modes import Pick, Rate
 from anialign.config.settings import Settings
 from anialign.data.answers import Answer, AnswerLog
 from anialign.data.collection import Collection

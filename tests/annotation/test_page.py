@@ -1,50 +1,14 @@
 import re
-import subprocess
-from contextlib import contextmanager
 from urllib.error import HTTPError
 from urllib.request import Request, urlopen
 
 import pytest
 from PIL import Image
 from playwright.sync_api import expect
+from rating_page import Rater, rate_command
 
 from anialign.data.answers import AnswerLog
 from anialign.io.video import read_frames
-from anialign.workspace import command_environment
-
-
-@contextmanager
-def server(folder, *options):
-    """It is killed, with no chance to tidy up."""
-    command = ["anialign", "rate", *map(str, options)]
-    with subprocess.Popen(command, cwd=folder, env=command_environment(), stdout=subprocess.PIPE, text=True) as process:
-        try:
-            yield process.stdout.readline().strip()
-        finally:
-            process.kill()
-
-
-class Rater:
-    def __init__(self, browser, address, name):
-        self.page, self.seen = browser.new_context().new_page(), []
-        self.page.on("pageerror", lambda error: pytest.fail(str(error)))
-        self.page.on("response", lambda response: self.seen.append(response))
-        self.page.goto(address)
-        self.page.get_by_label("name").fill(name)
-        self.keys("Enter")
-
-    def keys(self, *keys):
-        for key in keys:
-            self.page.keyboard.press(key)
-            self.page.wait_for_function("document.body.ariaBusy !== 'true'")
-
-    def mode(self, name):
-        self.page.get_by_role("button", name=name).click()
-        self.page.wait_for_function("document.body.ariaBusy !== 'true'")
-
-    @property
-    def item(self):
-        return self.page.locator("main").get_attribute("data-item")
 
 
 @pytest.mark.slow
@@ -56,12 +20,12 @@ def test_two_raters_lose_nothing_to_a_kill_and_the_next_run_learns_from_them(
     assert (folder / "data/clips.csv").read_text().count("mine") == 2 * 2
     port, heads = free_port(), (folder / "artifacts/heads/motion/results.json").read_bytes()
     sampled = {path: path.stat().st_mtime_ns for path in (folder / "samples/clips").iterdir()}
-    with server(folder, "--port", port) as address:
+    with rate_command(folder, "--port", port) as address:
         aki, ben = Rater(browser, address, "aki"), Rater(browser, address, "<b>ben</b> 太郎")
         assert aki.item != ben.item
         aki.page.wait_for_function("document.querySelector('video').currentTime > 0.1")
         aki.keys(".")
-        expect(aki.page.locator("#frame")).to_have_text(re.compile(r"\d / 9"))
+        expect(aki.page.locator("#stage output")).to_have_text(re.compile(r"\d / 9"))
         first = aki.item
         for one, other in zip("111111", "12x345", strict=True):
             aki.keys(one)
@@ -70,26 +34,27 @@ def test_two_raters_lose_nothing_to_a_kill_and_the_next_run_learns_from_them(
         assert aki.item == first
         aki.keys(*"555555", "s", *"234", "Enter")
         ben.page.get_by_label("language").select_option("ja")
-        expect(ben.page.get_by_text("滑らかさ")).to_be_visible()
+        expect(ben.page.get_by_role("group", name="滑らかさ")).to_be_visible()
         ben.page.get_by_label("language").select_option("en")
 
-        aki.mode("Pick")
+        aki.click("Pick")
         assert aki.page.locator("video").count() == 4
         aki.keys("2", "4")
+        aki.click("Duel")
+        aki.keys("t")
+        seen = []
+        ben.page.on("response", lambda response: seen.append(response))
         for rater, keys in ((aki, "1t"), (ben, "2")):
-            rater.mode("Compare")
-            rater.seen.clear()
+            rater.click("Compare")
             rater.keys(*keys)
-        told = ben.page.content() + "".join(
-            f"{r.url} {r.headers} {r.text() if '/api/' in r.url else ''}" for r in ben.seen
-        )
+        told = ben.page.content() + "".join(f"{r.url} {r.headers} {r.text() if '/api/' in r.url else ''}" for r in seen)
         assert not re.search("gapo|baseline|samples/|etag|last-modified", told)
-    ben.keys("1")
-    expect(ben.page.get_by_text("nothing was saved")).to_be_visible()
-    with server(folder, "--port", port) as address:
-        ben.keys("1")
-        expect(ben.page.locator("#progress")).to_have_text("2 done, 0 left")
-        expect(Rater(browser, address, "aki").page.locator("#progress")).to_contain_text("2 done")
+    ben.page.keyboard.press("1")
+    expect(ben.message).to_contain_text("has not confirmed")
+    with rate_command(folder, "--port", port) as address:
+        ben.wait()
+        expect(ben.page.locator("#count")).to_have_text("2 done, 0 left")
+        expect(Rater(browser, address, "aki").page.locator("#count")).to_contain_text("2 done")
 
     answers = AnswerLog(folder / "ratings.db", tmp_path / "copy.jsonl").synchronised()
     assert all(answer.simulated for answer in answers)
@@ -105,7 +70,7 @@ def test_two_raters_lose_nothing_to_a_kill_and_the_next_run_learns_from_them(
 
     shell("anialign", "run", "mine", cwd=folder)
     assert (folder / "artifacts/heads/motion/results.json").read_bytes() != heads
-    assert len(load(folder / "artifacts/dataset/overall/votes.json")) == 1
+    assert len(load(folder / "artifacts/dataset/overall/votes.json")) == 2
     [pick] = [answer.content["duel"] for answer in answers if answer.mode == "pick"]
     [pair] = [pair for pair in load(folder / "artifacts/pairs.json")["pairs"] if pair["picked"]]
     contents = {
@@ -128,16 +93,16 @@ def test_a_gif_plays_and_nothing_but_the_studys_media_is_served(drawn, browser, 
         except HTTPError as error:
             return error.code
 
-    with server(tmp_path / "ws", "--port", free_port()) as address:
+    with rate_command(tmp_path / "ws", "--port", free_port()) as address:
         page = Rater(browser, address, "aki").page
         page.wait_for_function("document.querySelector('video').currentTime > 0.1")
-        assert (page.title(), page.locator("#questions > div").count()) == ("anialign: rate", 4)
+        assert (page.title(), page.locator(".question").count()) == ("anialign: rate", 4)
         assert [status(address + path) for path in ("params.yaml", "media/..%2Fparams.yaml", "media/a.gif")] == [
             404
         ] * 3
         assert status(address, Host="elsewhere.example") == 403
     port = free_port()
-    with server(tmp_path / "ws", "--port", port, "--host", "0.0.0.0") as address:
+    with rate_command(tmp_path / "ws", "--port", port, "--host", "0.0.0.0") as address:
         local = f"http://127.0.0.1:{port}/"
         assert [status(local), status(f"{local}?token=guess"), status(f"{local}?{address.partition('?')[2]}")] == [
             403,
