@@ -31,7 +31,6 @@ from anialign.flows.worker import SECONDS_BETWEEN_LOOKS, Order, state_of
 from anialign.io.progress import say
 from anialign.models.work_queue import WHOLE, Shard
 from anialign.tasks.runtime.outputs import restore_store
-from anialign.workspace.processes import GRACE_SECONDS
 
 DEPLOYMENT = "anialign-stage/gpu"
 SPREAD = ("features", "calibrate", "generate", "score", "evaluate")
@@ -40,6 +39,8 @@ ATTEMPTS = 3
 HEARTBEAT_SECONDS = 30
 SILENT_SECONDS = max(float(os.environ.get("ANIALIGN_WORKER_SILENCE", "120")), 1.5 * HEARTBEAT_SECONDS)
 SECONDS_FOR_THE_REST = 10
+# A dead worker never answers, so this is short. A live one goes on saving after it.
+SECONDS_TO_CANCEL = 20
 
 
 def run_on_workers(stage: str, compute: Compute) -> None:
@@ -182,7 +183,7 @@ def _stop(runs: Sequence[UUID], message: str) -> None:
     """Cancel the runs, and give their workers time to save their work. A dead worker's run has to be ended for it."""
     for run in runs:
         _force(run, Cancelled(message=message) if state_of(run).is_scheduled() else Cancelling(message=message))
-    deadline = time.monotonic() + SECONDS_BETWEEN_LOOKS + GRACE_SECONDS
+    deadline = time.monotonic() + SECONDS_BETWEEN_LOOKS + SECONDS_TO_CANCEL
     while time.monotonic() < deadline and not all(state_of(run).is_final() for run in runs):
         time.sleep(0.5)
     for run in runs:

@@ -19,8 +19,8 @@ from anialign.io.progress import say
 from anialign.workspace import command_environment
 
 OWNER = "ANIALIGN_OWNER"
-# Time to write a checkpoint. Prefect kills a cancelled run after 30 s.
-GRACE_SECONDS = 20
+# A full-size training state is some gigabytes, often on network storage. Only a process that hangs waits this long.
+GRACE_SECONDS = 240
 PINNED_DVC = "anialign.flows.pinned_dvc"
 
 
