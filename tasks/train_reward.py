@@ -1,6 +1,5 @@
 """Stage: fit one dimension's head, and measure it on clips that it has not seen."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -8,7 +7,7 @@ from safetensors.numpy import save_file
 
 from anialign import workspace
 from anialign.config.settings import Settings
-from anialign.data.records import RatedClip, read_clips
+from anialign.data.records import read_clips
 from anialign.io.files import atomic_write, digest, write_json
 from anialign.models.rewards.anime.heads.agreement import one_against_the_rest, over_sources, spearman
 from anialign.models.rewards.anime.heads.assessment import assess, learning_curve
@@ -43,7 +42,7 @@ def run(settings: Settings, dimension: str) -> None:
         "spearman_of_measure_alone": spearman(scores(None, test.evidence)[test.rated], test.rating[test.rated]),
         "rater_agreement": _rater_agreement(answers),
         "learning_curve": learning_curve(training, held_out, features.mismatched, head),
-        "most_wrong": _most_wrong(predicted, test, test_clips),
+        "most_wrong": _most_wrong(predicted, test, answers, numbers),
     }
     with atomic_write(workspace.HEADS / dimension) as folder:
         write_json(folder / "results.json", results)
@@ -79,11 +78,21 @@ def _rater_agreement(answers: Answers) -> Any:
     return over_sources(lambda keep: one_against_the_rest(*(column[keep] for column in columns)), sources, -1)
 
 
-def _most_wrong(predicted: np.ndarray, test: Feedback, clips: Sequence[RatedClip]) -> list[dict[str, Any]]:
+def _most_wrong(predicted: np.ndarray, test: Feedback, answers: Answers, numbers: np.ndarray) -> list[dict[str, Any]]:
     rows = sorted(np.flatnonzero(test.rated).tolist(), key=lambda row: -abs(predicted[row] - test.rating[row]))[
         :MOST_WRONG
     ]
-    return [{"clip": clips[row].clip, "rating": test.rating[row], "score": predicted[row]} for row in rows]
+    return [
+        {
+            "clip": answers.clips[numbers[row]].clip,
+            "prompt": answers.clips[numbers[row]].prompt,
+            "rating": test.rating[row],
+            "score": predicted[row],
+            # Pairs and no mapping, since raters may be unnamed.
+            "given": [[rating.rater, rating.value] for rating in answers.ratings if rating.clip == numbers[row]],
+        }
+        for row in rows
+    ]
 
 
 def _why_no_head(judgements: int) -> str:
