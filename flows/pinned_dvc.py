@@ -7,6 +7,8 @@ when a stage ends, and would record an edit made meanwhile as the settings that 
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
+from copy import deepcopy
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -21,8 +23,11 @@ def pinned_params(text: str) -> Iterator[None]:
     """Within the block, DVC reads params.yaml as holding `text`."""
     load_from_disk, params = LOADERS[".yaml"], workspace.PARAMS.resolve()
 
+    # DVC reads the file again for every stage.
+    parsed = cache(partial(parse_yaml, text))
+
     def load(path: str, **options: Any) -> Any:
-        return parse_yaml(text, path) if Path(path).resolve() == params else load_from_disk(path, **options)
+        return deepcopy(parsed(path)) if Path(path).resolve() == params else load_from_disk(path, **options)
 
     LOADERS[".yaml"] = load
     try:

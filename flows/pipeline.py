@@ -1,7 +1,8 @@
 """The flow: each stage of `dvc.yaml` as a Prefect task that runs through DVC."""
 
 import time
-from contextlib import ExitStack
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
 
 from prefect import flow, task
 from prefect.artifacts import create_markdown_artifact
@@ -13,17 +14,19 @@ from prefect.states import Completed, State
 from anialign import workspace
 from anialign.config.params import read_settings
 from anialign.config.settings import Compute, Settings
+from anialign.data.rollback import restored_on_failure
+from anialign.errors import RunError, UserError
 from anialign.flows.dispatch import end_abandoned_runs, run_on_workers
 from anialign.flows.form import Form
-from anialign.flows.graph import Stage, out_of_date, stages_up_to
-from anialign.flows.outcome import outcome
+from anialign.flows.graph import Stage, out_of_date, repository, stages_up_to
+from anialign.flows.idle import finish_if_idle
+from anialign.flows.outcome import outcome_markdown
 from anialign.flows.pending_settings import kept_if_finished, put_back_abandoned
 from anialign.flows.preparation import prepare_run
 from anialign.flows.running import run_here
 from anialign.flows.states import ends_in_state, raise_for_state, report
 from anialign.flows.upgrade import upgrade_workspace
 from anialign.io.progress import say
-from anialign.models.algorithms import wanted_algorithms
 from anialign.tasks.runtime.delivery import close_abandoned, delivering_for_stages
 from anialign.tasks.runtime.interruption import interruptible
 from anialign.tasks.runtime.preflight import preflight
@@ -66,17 +69,17 @@ def pipeline(settings: Form, up_to: str | None = None, on_workers: bool = True) 
 
 def _run_stages(settings: Settings, up_to: str | None, on_workers: bool) -> None:
     finished: dict[str, State] = {}
-    for stage in stages_up_to(up_to):
+    stages = stages_up_to(up_to)
+    for stage in stages:
+        if finish_if_idle(stage):
+            continue
         reproduce_stage = reproduce.with_options(name=stage.part, task_run_name=stage.name, tags=[stage.pool])
-        earlier = [finished[name] for name in stage.needs]
-        # An algorithm that is not wanted only writes a note, which is not worth a place in the GPU queue.
-        idle = stage.part == "finetune" and stage.name.partition("@")[2] not in wanted_algorithms(settings)
-        workers = settings.compute if on_workers and stage.pool == "gpu" and not idle else None
+        earlier = [finished[name] for name in stage.needs if name in finished]
+        workers = settings.compute if on_workers and stage.pool == "gpu" else None
         finished[stage.name] = reproduce_stage(stage, workers, wait_for=earlier, return_state=True)
         raise_for_state(finished[stage.name])
-    if "evaluate" in finished:
-        verdict = outcome(registered="register" in finished, for_the_record=True)
-        create_markdown_artifact(f"```\n{verdict}\n```", "evaluation")
+    if any(stage.name == "evaluate" for stage in stages):
+        create_markdown_artifact(outcome_markdown(registered="register" in finished), "evaluation")
 
 
 @task(cache_policy=NO_CACHE)
@@ -86,9 +89,23 @@ def reproduce(stage: Stage, workers: Compute | None) -> State:
         return Completed(name="Cached")
     start = time.monotonic()
     say(f"▸ {stage.name}")
-    if workers:
-        run_on_workers(stage.name, workers)
-    else:
-        run_here(stage.name)
+    with _reward_kept_on_failure() if stage.name == "reward" else nullcontext():
+        if workers:
+            run_on_workers(stage.name, workers)
+        else:
+            run_here(stage.name)
     say(f"  done in {time.monotonic() - start:.0f} s")
     return Completed()
+
+
+@contextmanager
+def _reward_kept_on_failure() -> Iterator[None]:
+    """DVC deletes a stage's outputs before it runs, and `anialign score` and the rating page read this one's."""
+    with restored_on_failure(workspace.REWARD_REPORT):
+        try:
+            yield
+        except UserError, RunError:
+            # The stage's own error says more than that the cache has no earlier reward.
+            with suppress(UserError), repository() as repo:
+                repo.checkout(["reward"], force=True)
+            raise

@@ -20,8 +20,11 @@ from anialign.errors import Interrupted, RunError, UserError, without_passwords
 from anialign.flows.pending_settings import put_back_abandoned
 from anialign.flows.preparation import configure_prefect
 from anialign.flows.upgrade import upgrade_workspace
+from anialign.io.files import write_text
 from anialign.io.progress import say
+from anialign.tasks.runtime.delivery import experiment_id, reaching_mlflow
 from anialign.tasks.runtime.interruption import interruptible
+from anialign.tasks.runtime.links import runs_page
 from anialign.workspace.locking import exclusive_run
 from anialign.workspace.processes import stop_trees
 
@@ -93,8 +96,22 @@ def serve(prefect_port: int, mlflow_port: int, gpu_worker: bool) -> None:
             ) from error
         for name, address in addresses.items():
             print(f"{name}: {without_passwords(address)}", flush=True)
+        _print_pages(addresses, serves_mlflow="mlflow" in services.running)
         say("Ctrl-C stops them all.")
         _follow_params(services, settings, deploy)
+
+
+def _print_pages(addresses: dict[str, str], serves_mlflow: bool) -> None:
+    prefect, mlflow = (without_passwords(address).rstrip("/").removesuffix("/api") for address in addresses.values())
+    if serves_mlflow:
+        write_text(workspace.MLFLOW_ADDRESS, mlflow)
+    pages = {"Start a run": f"{prefect}/deployments", "Pipeline runs": f"{prefect}/runs"}
+    # The tracking address may be that of a database, which has no pages.
+    if mlflow.startswith("http"):
+        with suppress(RunError), reaching_mlflow() as client:
+            pages["Metrics"] = f"{mlflow}/{runs_page(experiment_id(client))}"
+        pages["Registry"] = f"{mlflow}/#/models"
+    print("\n".join(f"  {title:13}  {page}" for title, page in pages.items()), flush=True)
 
 
 def _follow_params(services: Services, deployed: Settings | None, deploy: Callable[[Settings], None]) -> None:

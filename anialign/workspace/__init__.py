@@ -56,6 +56,7 @@ EVALUATION = REPORTS / "evaluation.json"
 REPORT_PAGE = REPORTS / "report.html"
 PILOT_REPORT = REPORTS / "pilot.json"
 REHEARSAL = REPORTS / "rehearsal.json"
+BUDGET = REPORTS / "budget.json"
 REGISTRATION = REPORTS / "registry.json"
 
 SAMPLES = Path("samples")
@@ -67,6 +68,8 @@ WORK = Path(".work")
 CHECKPOINTS = WORK / "finetune"
 CLAIMS = WORK / "claims"
 """The locks by which processes claim a stage's work."""
+MLFLOW_ADDRESS = WORK / "mlflow-address"
+"""Where `anialign up` last served MLflow."""
 ANSWERED = WORK / "answered"
 """Links to the files of `data/` that raters have answered about, which outlive a checkout of earlier data."""
 

@@ -18,11 +18,12 @@ from anialign.models.algorithms import slot_of
 from anialign.models.evaluation.gate import LOST, UNDECIDED
 from anialign.models.generators.spec import GeneratorSpec, adapter_content
 from anialign.models.hub import SUFFIXES
-from anialign.reports.summary import verdict
+from anialign.reports.summary import interval_text, verdict
 from anialign.tasks.register.reward_gate import judge_reward
 from anialign.tasks.runtime.delivery import delivered_run, reaching_mlflow
 from anialign.tasks.runtime.inputs import sampler_used
-from anialign.tasks.runtime.tracking import log_figures, log_files, origin, tracked
+from anialign.tasks.runtime.links import version_links
+from anialign.tasks.runtime.tracking import log_figures, log_files, log_text, origin, tracked
 from anialign.workspace.registry import ALIAS, CODE_TAG, GENERATOR_NAME, MODEL_FILES, REWARD_NAME, Registered
 
 # Recorded with each model. anialign itself is left out: that name on a package index is not this project.
@@ -38,10 +39,10 @@ def run(settings: Settings) -> None:
 def _register(settings: Settings) -> None:
     registered = {REWARD_NAME: _register_reward(settings)}
     adapter = read_manifest(workspace.ADAPTERS / slot_of(settings.finetune.algorithm), "adapter")
-    if adapter["empty_because"]:
-        say(f"No adapter to register: {adapter['empty_because']}.")
-    else:
+    if not adapter["empty_because"]:
         registered[GENERATOR_NAME] = _register_generator(settings, adapter, registered[REWARD_NAME]["version"])
+    elif workspace.PROMPTS.exists():
+        say(f"No adapter to register: {adapter['empty_because']}.")
     write_json(workspace.REGISTRATION, registered)
 
 
@@ -84,14 +85,15 @@ def _register_generator(settings: Settings, adapter: Mapping[str, Any], reward_v
             reward_version=str(reward_version),
             ratings=read_json(workspace.REWARD_REPORT)["ratings"],
             confirmed_by_people=_confirmation(results.get("human", {}).get("baseline")),
+            reward_gain=interval_text(results.get("reward_gain")),
+            evaluation_run=run.info.run_id,
         )
-        # A version that is judged again, on new votes say, leads to its newest report.
-        files = f"#/experiments/{run.info.experiment_id}/runs/{run.info.run_id}/artifacts"
-        links = {"Report": "report.html", "Sample clips": "samples", "Settings": "workspace/params.yaml"}
+        finished = f"tags.adapter = '{adapter.get('key')}' and status = 'FINISHED'"
+        for training in model.client.search_runs([run.info.experiment_id], finished, max_results=1):
+            model.tag(number, training_run=training.info.run_id)
         description = [
             verdict(evaluation),
-            " · ".join(f"[{title}]({files}/{place})" for title, place in links.items())
-            + f" · [Reward model](#/models/{REWARD_NAME}/versions/{reward_version})",
+            version_links(model.client, model.version(number)),
             f"To restore the workspace that made it: `anialign restore {number} DIR`",
         ]
         model.client.update_model_version(GENERATOR_NAME, number, "\n\n".join(description))
@@ -112,6 +114,7 @@ def _log_evidence(adapter: Path, judged: str) -> None:
     for path in (workspace.EVALUATION, workspace.REPORT_PAGE, adapter / "history.json"):
         log_files(path)
     for number, case in enumerate(read_json(workspace.TEST_CLIPS)[:SAMPLE_PROMPTS]):
+        log_text(case["prompt"], "prompt.txt", f"samples/prompt-{number}")
         for variant in ("baseline", judged):
             if (clip := Path(case["clips"][variant][0])).exists():
                 log_files(clip, f"samples/prompt-{number}/{variant}")

@@ -20,6 +20,7 @@ DELIVERY_LOCK = workspace.WORK / "delivery.lock"
 EVENTS, SENT = "events.jsonl", "sent.json"
 EXPERIMENT = "anialign"
 SECONDS_BETWEEN = 10
+LONGEST_NAME = 250
 
 
 @contextmanager
@@ -106,9 +107,7 @@ def _deliver(client: Any, journal: Path) -> None:
         if "metrics" in event and number < len(lines) - 1:
             continue
         if "name" in event:
-            sent["run"] = client.create_run(
-                _experiment(client), event["time"], event["tags"], event["name"]
-            ).info.run_id
+            sent["run"] = _create_run(client, event)
             client.log_batch(sent["run"], params=[Param(name, value[:6000]) for name, value in event["params"].items()])
         if metrics:
             client.log_batch(sent["run"], metrics)
@@ -124,10 +123,24 @@ def _deliver(client: Any, journal: Path) -> None:
         write_json(journal / SENT, sent | {"lines": number + 1})
 
 
-def _experiment(client: Any) -> str:
+def _create_run(client: Any, event: dict[str, Any]) -> str:
+    """Create the run under a name that tells it from the stage's others, as in `finetune@gapo #3 beta=200`."""
+    from mlflow.entities import ViewType
+
+    experiment, stage = experiment_id(client), event["name"]
+    earlier = client.search_runs([experiment], f"tags.stage = '{stage}'", ViewType.ALL, max_results=1)
+    number = int(earlier[0].data.tags["number"]) + 1 if earlier else 1
+    name = f"{stage} #{number} {event.get('label', '')}".strip()[:LONGEST_NAME]
+    tags = event["tags"] | {"stage": stage, "number": str(number)}
+    return client.create_run(experiment, event["time"], tags, name).info.run_id
+
+
+def experiment_id(client: Any) -> str:
     from anialign.artifact_store import SCHEME, SQLITE
 
     if found := client.get_experiment_by_name(EXPERIMENT):
         return found.experiment_id
     embedded = workspace.tracking_uri() == f"{SQLITE}{Path.cwd() / 'mlflow.db'}"
-    return client.create_experiment(EXPERIMENT, f"{SCHEME}mlruns" if embedded else None)
+    # Without this tag, MLflow opens the experiment on its pages for language models.
+    kind = {"mlflow.experimentKind": "custom_model_development"}
+    return client.create_experiment(EXPERIMENT, f"{SCHEME}mlruns" if embedded else None, kind)

@@ -8,6 +8,7 @@ import os
 import re
 import shutil
 import subprocess
+import tempfile
 import time
 import uuid
 from collections.abc import Iterator, Mapping
@@ -22,21 +23,30 @@ from anialign import workspace
 from anialign.config.settings import Settings, flatten
 from anialign.errors import Interrupted
 from anialign.tasks.runtime.delivery import EVENTS, JOURNALS, delivering
+from anialign.tasks.runtime.idle import is_idle
 from anialign.workspace.processes import OWNER
 
 _open: list[Path] = []
 
 
 @contextmanager
-def tracked(name: str, settings: Settings, used: Mapping[str, Any] | None = None) -> Iterator[Path]:
-    """Track the block as a run, and yield its journal. `used` has the values of settings left to a preset."""
+def tracked(
+    stage: str, settings: Settings, used: Mapping[str, Any] | None = None, label: str = "", **tags: str
+) -> Iterator[Path]:
+    """Track the block as a run, and yield its journal. An idle stage makes no run.
+
+    `used` has the values of settings left to a preset, and `label` follows the stage and its number in the run's name.
+    """
     journal, status = JOURNALS / f"{time.time_ns()}-{uuid.uuid4().hex[:6]}", "FAILED"
+    if is_idle(stage, settings):
+        yield journal
+        return
     journal.mkdir(parents=True)
     _open.append(journal)
     values = flatten(settings.changed(used or {}).model_dump(exclude={"tables"}))
     # A plug-in's options can have any names, and MLflow refuses most punctuation in one.
     params = {re.sub(r"[^\w.-]", "_", key)[:250]: str(value) for key, value in values}
-    _note(name=name, tags=origin(), params=params)
+    _note(name=stage, label=label, tags=origin() | tags, params=params)
     # The run that started this stage delivers for it, which saves each stage the import of MLflow.
     with nullcontext() if OWNER in os.environ else delivering():
         try:
@@ -70,6 +80,12 @@ def log_files(path: Path, place: str = "") -> None:
         for file in path.iterdir() if path.is_dir() else [path]:
             shutil.copyfile(file, copy / file.name)
         _note(files=copy.name, place=place)
+
+
+def log_text(text: str, name: str, place: str = "") -> None:
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, name).write_text(text + "\n", encoding="utf-8")
+        log_files(Path(folder), place)
 
 
 def origin() -> dict[str, str]:

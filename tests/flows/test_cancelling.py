@@ -52,13 +52,13 @@ def test_ctrl_c_sigterm_and_a_cancel_in_the_ui_each_save_the_last_step(copied, s
         assert "COMPLETED" not in {task["state_type"] for task in tasks if task["name"] == "finetune@gapo"}
         logs = {"logs": {"flow_run_id": {"any_": [run]}}}
         wait_for(lambda: f"Stopped at step {saved_step(copied)}" in str(ask(prefect, "logs/filter", logs)), 60, 1)
-    cancelled = client.search_runs(["1"], "run_name = 'finetune@gapo'")[0]
+    cancelled = client.search_runs(["1"], "tags.stage = 'finetune@gapo'")[0]
     steps = [metric.step for metric in client.get_metric_history(cancelled.info.run_id, "loss")]
     assert (cancelled.info.status, saved_step(copied) >= max(steps) >= 3) == ("KILLED", True)
 
     shell(*RUN, cwd=copied)
     assert (copied / ADAPTER).read_bytes() == (whole / ADAPTER).read_bytes()
-    resumed = client.search_runs(["1"], "run_name = 'finetune@gapo'")[0]
+    resumed = client.search_runs(["1"], "tags.stage = 'finetune@gapo'")[0]
     assert sorted(metric.step for metric in client.get_metric_history(resumed.info.run_id, "loss")) == [1, 2, 3, 4, 5]
     assert not client.search_runs(["1"], "status = 'RUNNING'")
 

@@ -1,6 +1,7 @@
 import re
 import shutil
 import sys
+from pathlib import Path
 
 import pandas as pd
 import pytest
@@ -116,9 +117,22 @@ def test_a_versions_run_has_its_settings_data_hash_and_commit(finished):
     assert (run.params["finetune.steps"], bool(run.tags["commit"])) == ("4", True)
     assert "reward_gain.mean" in run.metrics
 
-    training = client.search_runs(["1"], "run_name = 'finetune@gapo'")[0]
+    training = client.search_runs(["1"], "tags.stage = 'finetune@gapo'")[0]
     assert {"loss", "margin", "pair_accuracy", "winner_error", "loser_error", "drift"} <= set(training.data.metrics)
     assert len(client.get_metric_history(training.info.run_id, "loss")) == 4
+    assert training.info.run_name == "finetune@gapo #1 min_gap=0 steps=4 validations=1"
+    assert f"[Training run](#/experiments/1/runs/{training.info.run_id})" in version.description
+
+
+def test_sample_clips_in_mlflow_come_with_their_prompts(finished, load):
+    client = registry(finished)
+    version = client.get_model_version("anime-generator", "1")
+    for run, file, split in (
+        (version.run_id, "samples/prompt-0/prompt.txt", "test"),
+        (version.tags["training_run"], "samples/step-00004/prompts.txt", "validation"),
+    ):
+        prompt = load(finished / f"artifacts/dataset/prompts/{split}.json")[0]["prompt"]
+        assert Path(client.download_artifacts(run, file)).read_text().endswith(f"{prompt}\n")
 
 
 def test_both_champions_of_a_moved_workspace_give_what_it_does(original, copied, shell, load, tmp_path):

@@ -62,7 +62,10 @@ def test_a_run_started_in_the_prefect_ui_shows_its_stages_and_reaches_the_regist
             ("finetune@gapo", "gpu"),
             ("evaluate", "gpu"),
         }
-        assert "Nothing is promoted" in ask(prefect, "artifacts/evaluation/latest")["data"]
+        verdict = ask(prefect, "artifacts/evaluation/latest")["data"]
+        assert "Nothing is promoted" in verdict
+        assert f"({mlflow}/#/models/anime-generator/versions/{versions + 1})" in verdict
+        assert not {"finetune@online", "finetune@plugin"} & set(states)
 
         page.goto(f"{mlflow}/#/models")
         # MLflow greets a new browser with a dialog.
@@ -74,6 +77,7 @@ def test_a_run_started_in_the_prefect_ui_shows_its_stages_and_reaches_the_regist
         expect(page.frame_locator("iframe").first.locator("h1")).to_contain_text("Nothing is promoted", timeout=30_000)
     newest = client.get_model_version("anime-generator", str(versions + 1))
     assert client.get_run(newest.run_id).data.params["finetune.beta"] == "77.0"
+    assert client.get_run(newest.tags["training_run"]).info.run_name.startswith("finetune@gapo #2 min_gap=0 beta=77")
 
 
 def test_a_port_in_use_is_named(finished, shell):

@@ -123,7 +123,7 @@ def test_two_workers_that_share_only_servers_give_the_local_pairs_though_one_is_
         file.key.endswith("pytorch_lora_weights.safetensors") for file in bucket.objects.filter(Prefix="mlflow/")
     )
     client = MlflowClient(servers.variables["MLFLOW_TRACKING_URI"])
-    assert "loss" in client.search_runs(["1"], "run_name = 'finetune@gapo'")[0].data.metrics
+    assert "loss" in client.search_runs(["1"], "tags.stage = 'finetune@gapo'")[0].data.metrics
 
     # A child that fails, fails its parent; and one whose parent is stopped, stops.
     refusal = shell(
