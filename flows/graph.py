@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import networkx
+from dvc.dependency import ParamsDependency
 from dvc.exceptions import DvcException
 from dvc.repo import Repo
 
@@ -41,17 +42,7 @@ def repository(config: dict[str, Any] | None = None) -> Iterator[Repo]:
 def stages_up_to(target: str | None = None) -> list[Stage]:
     """Return the target (a stage or a part) and all that it needs, in running order. None means every stage."""
     with repository() as repo:
-        written = [stage for stage in repo.index.stages if stage.cmd]
-        # DVC's edges point from a stage to what it needs.
-        graph = repo.index.graph.subgraph(written)
-        stages = [
-            Stage(
-                stage.name,
-                (stage.meta or {}).get("pool", "cpu"),
-                frozenset(needed.name for needed in networkx.descendants(graph, stage)),
-            )
-            for stage in networkx.lexicographical_topological_sort(graph.reverse(), key=written.index)
-        ]
+        stages = _in_order(repo)
     if target is None:
         return stages
     wanted = {name for stage in stages if target in (stage.name, stage.part) for name in (stage.name, *stage.needs)}
@@ -81,6 +72,43 @@ def out_of_date(stages: list[Stage]) -> dict[str, str]:
         elif earlier := [name for name in reasons if name in stage.needs]:
             reasons[stage.name] = f"if {earlier[-1]} gives a new result"
     return reasons
+
+
+def changed_at_a_glance() -> dict[str, str]:
+    """Return the stages whose own inputs have changed, or whose outputs are gone, each with its reason.
+
+    An output counts as what its stage wrote, since it may hold 100,000 files. This takes no lock.
+    """
+    with repository() as repo:
+        declared = {stage.name: stage for stage in repo.index.stages if stage.cmd}
+        written = {out.fs_path: out.hash_info for stage in declared.values() for out in stage.outs}
+        reasons = {}
+        for name in (stage.name for stage in _in_order(repo) if not declared[stage.name].always_changed):
+            changes: dict[str, object] = {str(out): "deleted" for out in declared[name].outs if not out.exists}
+            for dep in declared[name].deps:
+                if isinstance(dep, ParamsDependency) or dep.fs_path not in written:
+                    changes |= dep.status()
+                elif dep.hash_info != written[dep.fs_path]:
+                    changes[str(dep)] = "modified"
+            if not all(out.hash_info for out in declared[name].outs):
+                reasons[name] = "it has not run yet"
+            elif changes:
+                reasons[name] = _reason([{"changed": changes}])
+    return reasons
+
+
+def _in_order(repo: Repo) -> list[Stage]:
+    written = [stage for stage in repo.index.stages if stage.cmd]
+    # DVC's edges point from a stage to what it needs.
+    graph = repo.index.graph.subgraph(written)
+    return [
+        Stage(
+            stage.name,
+            (stage.meta or {}).get("pool", "cpu"),
+            frozenset(needed.name for needed in networkx.descendants(graph, stage)),
+        )
+        for stage in networkx.lexicographical_topological_sort(graph.reverse(), key=written.index)
+    ]
 
 
 def _reason(changes: list[object]) -> str:

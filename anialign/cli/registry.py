@@ -10,9 +10,9 @@ from anialign.errors import UserError
 from anialign.io.files import atomic_write, refuse_full, write_text
 from anialign.io.progress import say
 from anialign.workspace.registry import ALIAS, GENERATOR_NAME, REWARD_NAME, Registered, is_uri, registered_folder
+from anialign.workspace.versions import version_lines
 
 CHAMPION = f"models:/{GENERATOR_NAME}@{ALIAS}"
-LISTED_TAGS = ("gate", "ratings", "pair_accuracy", "confirmed_by_people", "by_hand")
 
 
 class Form(StrEnum):
@@ -54,7 +54,7 @@ def promote(
     rollback: Annotated[bool, Option("--rollback", help="Go back to the champion before the present one.")] = False,
     reward: Annotated[bool, Option("--reward", help=f"Of {REWARD_NAME}, and not of {GENERATOR_NAME}.")] = False,
 ) -> None:
-    """Make a version the champion by hand, or roll back. With neither, list the versions."""
+    """Make a version the champion by hand, or roll back. With neither, list the versions and how they differ."""
     if version and rollback:
         raise UserError("Name a version or --rollback, not both.")
     model = Registered(REWARD_NAME if reward else GENERATOR_NAME)
@@ -71,9 +71,8 @@ def promote(
                 f"Version {before.version} is rolled back. There is no earlier {ALIAS}, so {model.name} now has no "
                 f"{ALIAS}, and models:/{model.name}@{ALIAS} does not load. {undo}"
             )
-    for listed in model.versions():
-        notes = [f"{tag}: {listed.tags[tag]}" for tag in LISTED_TAGS if tag in listed.tags]
-        print(listed.version, ALIAS if ALIAS in listed.aliases else " " * len(ALIAS), *notes, sep="  ")
+    for line in version_lines(model):
+        print(line)
 
 
 def restore(

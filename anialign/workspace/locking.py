@@ -29,6 +29,15 @@ def exclusive_run() -> Iterator[None]:
         lock.release()
 
 
+def is_in_use() -> bool:
+    """Whether a run holds the workspace just now."""
+    try:
+        with exclusive_run():
+            return False
+    except UserError:
+        return True
+
+
 def data_lock() -> FileLock:
     """Return the lock that keeps the rating page from writing to `data/` while DVC takes a version of it."""
     return FileLock(workspace.WORK / "data.lock")

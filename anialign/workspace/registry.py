@@ -1,11 +1,13 @@
 """MLflow's model registry: its versions, their files, and which of them is the champion."""
 
 import os
+import sqlite3
 from collections.abc import Sequence
+from contextlib import closing
 from pathlib import Path
 from typing import Any
 
-from anialign.errors import UserError
+from anialign.errors import RunError, UserError
 from anialign.workspace import PACKAGE
 
 REWARD_NAME, GENERATOR_NAME, ALIAS = "anime-reward", "anime-generator", "champion"
@@ -146,6 +148,27 @@ class Registered:
         else:
             self.client.delete_registered_model_alias(self.name, ALIAS)
         self.client.set_registered_model_tag(self.name, LEFT_ON, number)
+
+
+def champions_in_file(database: Path) -> dict[str, tuple[int, dict[str, str]]]:
+    """Return each model's champion, as its number and tags, from MLflow's SQLite file.
+
+    MLflow's client takes two seconds to start, and this a millisecond.
+    """
+    if not database.exists():
+        return {}
+    query = (
+        "SELECT name, version, key, value FROM registered_model_aliases "
+        "JOIN model_version_tags USING (name, version) WHERE alias = ?"
+    )
+    champions: dict[str, tuple[int, dict[str, str]]] = {}
+    try:
+        with closing(sqlite3.connect(f"{database.absolute().as_uri()}?mode=ro", uri=True)) as connection:
+            for name, number, tag, value in connection.execute(query, [ALIAS]):
+                champions.setdefault(name, (int(number), {}))[1][tag] = value
+    except sqlite3.DatabaseError as error:
+        raise RunError(f"{database} cannot be read: {error}.") from error
+    return champions
 
 
 def _number(version: Any) -> str:
