@@ -1,5 +1,6 @@
 """Draws the README's two pictures from a finished demo: python docs/write_pictures.py DIR"""
 
+import io
 import os
 import shutil
 import sys
@@ -12,24 +13,15 @@ from playwright.sync_api import sync_playwright
 from anialign import workspace
 from anialign.io.files import read_json
 from anialign.io.video import read_frames
-from anialign.models.rewards.base import Take
-from anialign.models.rewards.composite import CompositeReward, total
 
 DOCS, SIDE, LABEL, VARIANTS = Path(__file__).resolve().parent, 128, 56, {"before": "baseline", "after": "gapo"}
 os.chdir(sys.argv[1])
-reward = CompositeReward.from_folder(workspace.REWARD)
 
-
-def gain(case: dict) -> float:
-    takes = [Take(Path(case["clips"][name][0]), case["prompt"], Path(case["image"])) for name in VARIANTS.values()]
-    before, after = (total(judgement.scores) for judgement in reward(takes))
-    return after - before
-
-
-ranked = sorted(read_json(workspace.TEST_CLIPS), key=gain)
+prompts = [row["variants"] for row in read_json(workspace.EVALUATION)["by_prompt"]]
+ranked = sorted(prompts, key=lambda variants: variants["gapo"]["gain"])
 shown = ranked[len(ranked) // 2 - 1 :][:3] + ranked[-3:]
 rows = [
-    np.concatenate([read_frames(Path(case["clips"][name][0])) for case in shown], axis=2) for name in VARIANTS.values()
+    np.concatenate([read_frames(Path(case[name]["clips"][0])) for case in shown], axis=2) for name in VARIANTS.values()
 ]
 pictures = []
 for frame in np.concatenate(rows, axis=1):
@@ -42,7 +34,14 @@ pictures[0].save(DOCS / "before-after.gif", save_all=True, append_images=picture
 
 with sync_playwright() as playwright:
     page = playwright.chromium.launch(executable_path=shutil.which("chromium")).new_page(
-        viewport={"width": 1100, "height": 1130}
+        viewport={"width": 1200, "height": 1000}
     )
     page.goto(workspace.REPORT_PAGE.resolve().as_uri())
-    page.screenshot(path=DOCS / "report.png")
+    for player in page.locator("[data-section=typical] clip-player[autoplay]").all():
+        player.evaluate("player => player.seek(6)")
+    cards = page.locator("[data-section=typical]").evaluate("cards => cards.getBoundingClientRect().bottom")
+    shot = page.screenshot(clip={"x": 0, "y": 0, "width": 1200, "height": cards + 16})
+# A palette keeps the file small.
+Image.open(io.BytesIO(shot)).convert("RGB").quantize(method=Image.Quantize.MAXCOVERAGE, kmeans=2).save(
+    DOCS / "report.png", optimize=True
+)

@@ -8,6 +8,7 @@ from anialign import workspace
 from anialign.config.settings import Settings
 from anialign.io.files import atomic_write, read_json, write_json, write_text
 from anialign.io.formats import read_manifest
+from anialign.io.progress import say
 from anialign.models.algorithms import SLOTS, name_of, slot_of, wanted_algorithms
 from anialign.models.evaluation.contenders import BASELINE, Champion, Contenders, Evaluation, judgement
 from anialign.models.evaluation.gate import Check
@@ -22,7 +23,9 @@ from anialign.tasks.runtime.tracking import log_figures, log_files, tracked
 
 
 def run(settings: Settings) -> None:
-    conditions, reward, judged = read_conditions("test"), read_reward(), name_of(settings.finetune.algorithm)
+    conditions, reward, judged = read_conditions("test", settings), read_reward(), name_of(settings.finetune.algorithm)
+    if len(conditions) < (held_out := len(read_conditions("test"))):
+        say(f"Judging on {len(conditions)} of {held_out} test prompts, as evaluate.prompts says.")
     adapters = _trained(settings) if conditions else {}
     with tracked("evaluate", settings):
         if adapters:
@@ -37,13 +40,13 @@ def run(settings: Settings) -> None:
         # Votes name their clips by content, and a GPU may not sample the same bytes twice.
         with atomic_write(workspace.TEST_SAMPLES) as folder:
             link_from_store(_file_names(evaluation.cases), folder)
-        write_text(workspace.REPORT_PAGE, _page(evaluation, adapters, judged))
+        write_text(workspace.REPORT_PAGE, _page(evaluation, adapters, judged, settings))
         log_figures(evaluation.report["variants"])
         log_files(workspace.REPORT_PAGE)
 
 
 def prefetch(settings: Settings, queue: WorkQueue, shard: Shard) -> None:
-    if (conditions := shard.of(read_conditions("test"))) and _trained(settings):
+    if (conditions := shard.of(read_conditions("test", settings))) and _trained(settings):
         cases = _contenders(settings, queue).sample(conditions, len(shard.of(range(FEWEST_PROMPTS))))
         # VBench takes all of a variant's clips in one call.
         measure(cases, read_reward(), settings.evaluate.model_copy(update={"vbench": []}), queue=queue)
@@ -64,26 +67,26 @@ def _contenders(settings: Settings, queue: WorkQueue = ALONE) -> Contenders:
     return Contenders(store, _trained(settings), settings, champion)
 
 
-def _page(evaluation: Evaluation, adapters: dict[str, Path], judged: str) -> str:
+def _page(evaluation: Evaluation, adapters: dict[str, Path], judged: str, settings: Settings) -> str:
     histories = {name: read_json(folder / "history.json") for name, folder in adapters.items()}
     pairs, mining = read_json(workspace.PAIRS)["pairs"], read_json(workspace.MINING_REPORT)
-    training, reward = (
-        training_section(histories, pairs, mining, workspace.CANDIDATES),
-        read_json(workspace.REWARD_REPORT),
-    )
-    return evaluation_page(evaluation.report, evaluation.cases, evaluation.measured, judged, training, reward)
+    training = training_section(histories, pairs, mining, workspace.CANDIDATES, settings.evaluate.max_drift)
+    reward, folder = read_json(workspace.REWARD_REPORT), workspace.REPORT_PAGE.parent
+    return evaluation_page(evaluation.report, evaluation.cases, evaluation.measured, judged, training, reward, folder)
 
 
 def _file_names(cases: Sequence[Case]) -> set[str]:
-    """Return the store's names of each clip, its latents and its start image."""
+    """Return the store's names of each clip, its latents and its key frames."""
     takes = takes_of(cases).values()
     clips = [take.clip for take in takes] + [clip for case in cases for clip in case.repeats.values()]
-    files = [*clips, *(clip.with_suffix(".safetensors") for clip in clips), *(take.image for take in takes)]
+    pictures = [picture for take in takes for picture in (take.image, take.last_image)]
+    files = [*clips, *(clip.with_suffix(".safetensors") for clip in clips), *pictures]
     return {file.relative_to(workspace.SAMPLES).as_posix() for file in files if file}
 
 
 def _listed(case: Case) -> dict[str, Any]:
     """Return a case as the blind study and the registered version's sample clips read it."""
-    image = next(take.image for take in case.takes[BASELINE] if take)
+    first = next(take for take in case.takes[BASELINE] if take)
+    pictures = {key: path.as_posix() if (path := getattr(first, key)) else "" for key in ("image", "last_image")}
     clips = {variant: [clip.as_posix() for clip in case.clips(variant)] for variant in case.takes}
-    return {"prompt": case.prompt, "image": str(image), "clips": clips}
+    return {"prompt": case.prompt, **pictures, "clips": clips}

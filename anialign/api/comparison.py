@@ -15,25 +15,32 @@ from anialign.io.progress import say
 from anialign.io.video import is_clip_file
 from anialign.io.video.frame_folders import numbered_runs
 from anialign.models.evaluation.measuring import Case, measure
-from anialign.models.evaluation.results import results
+from anialign.models.evaluation.ranking import ranking
+from anialign.models.evaluation.results import prompt_rows
 from anialign.models.rewards.base import Take
 from anialign.models.rewards.composite import CompositeReward
-from anialign.reports.evaluation import evaluation_page
+from anialign.reports.comparison import comparison_page
+
+CONDITION = ["prompt", "image", "last_image"]
+UNTRAINED = (
+    "The reward is untrained: no ratings stand behind it, so it knows common faults, and not your taste. "
+    "Give a trained one with --reward."
+)
 
 
 def cases_from(prompts: Path, folders: Sequence[Path]) -> list[Case]:
-    """Return a case for each prompt and image, with the baseline's clips first. Rows that share both are its seeds."""
+    """Return a case for each prompt with its key frames, and the baseline's clips first. Its rows are its seeds."""
     table = read_clip_table(prompts)
     # A ratings table names a clip once for each rater.
     table.rows = table.rows.drop_duplicates("clip")
     clips = _in_folders(table, folders) if len(folders) > 1 else _by_generator(table)
     cases = []
-    rows = table.rows.assign(alone=table.rows["clip"].where(table.rows["prompt"] + table.rows["image"] == "", ""))
-    for (prompt, cell, _), seeds in rows.groupby(["prompt", "image", "alone"], sort=False):
-        image = table.locate(cell) if cell else None
+    rows = table.rows.assign(alone=table.rows["clip"].where(table.rows[CONDITION].eq("").all(axis=1), ""))
+    for (prompt, *cells, _), seeds in rows.groupby([*CONDITION, "alone"], sort=False):
+        image, last_image = (table.locate(cell) if cell else None for cell in cells)
         takes = {
             variant: [
-                Take(clip, prompt, image) if clip else None
+                Take(clip, prompt, image, last_image) if clip else None
                 for clip in (found[line] for line in seeds.index if line in found)
             ]
             for variant, found in clips.items()
@@ -41,32 +48,29 @@ def cases_from(prompts: Path, folders: Sequence[Path]) -> list[Case]:
         cases.append(Case(prompt, image, takes))
     for variant in clips:
         if lacking := sum(not case.clips(variant) for case in cases):
-            say(f"{variant} has no clip for {lacking} of {len(cases)} prompts, and is compared on the others.")
+            say(f"{variant} has no clip for {lacking} of {len(cases)} prompts.")
     return cases
 
 
 def write_comparison(
     cases: Sequence[Case], reward: CompositeReward, settings: EvaluateSettings, out: Path
 ) -> dict[str, Any]:
-    baseline, *variants = cases[0].takes
     measured = measure(cases, reward, settings)
-    found = results(measured, baseline, variants)
-    gains = {
-        name: figures["reward_gain"]["mean"] for name, figures in found["variants"].items() if figures["reward_gain"]
-    }
+    found = ranking(measured)
     evaluation = {
         "prompts": len(cases),
         "promoted": None,
         "reasons": [],
-        "ranking": sorted([baseline, *gains], key=lambda name: -gains.get(name, 0)),
         "simulated_ratings": reward.ratings == "simulated",
         "bad_clips": sorted(set(measured.bad_clips)),
         **found,
+        "by_prompt": prompt_rows(cases, measured, found["baseline"]),
     }
+    if reward.ratings == "none" and not any(reward.weights[plugin.name] for plugin in reward.plugins):
+        evaluation["warnings"].insert(0, UNTRAINED)
     evaluation["not_run"] |= {"Drift": "it needs the models", "Human votes": "they are collected in a workspace"}
     write_json(out / "evaluation.json", evaluation)
-    leader = max(variants, key=lambda name: gains.get(name, -1))
-    write_text(out / "report.html", evaluation_page(evaluation, cases, measured, leader))
+    write_text(out / "report.html", comparison_page(evaluation, cases, measured, out))
     return evaluation
 
 

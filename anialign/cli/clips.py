@@ -73,7 +73,8 @@ def score(
     clips = list_clips(sources, prompt, image)
     scorer = _load_reward(reward, characters, assignments or [])
     warnings.showwarning = lambda message, *_, **__: say(str(message))
-    table = scorer.score(*([getattr(listed, part) for listed in clips] for part in ("clip", "prompt", "image")))
+    parts = ("clip", "prompt", "image")
+    table = scorer.score(*([getattr(listed, part) for listed in clips] for part in parts))
     table["clip"] = [listed.name for listed in clips]
     errors = [error for error in dict.fromkeys(table["error"]) if error]
     if out:
@@ -86,7 +87,8 @@ def score(
         scores = table[[*score_columns(table), "reward"]].to_dict("records")
         order = table["reward"].dropna().sort_values(ascending=False, kind="stable").index
         assert scorer.model.anime is not None
-        write_text(html, explanation_page(scorer.model.anime, [(clips[row], scores[row]) for row in order], errors))
+        ranked = [(clips[row], scores[row]) for row in order]
+        write_text(html, explanation_page(scorer.model.anime, ranked, errors, html.parent))
     if errors:
         raise UserError("\n".join(errors))
 
@@ -110,13 +112,13 @@ def compare(
     from anialign.config.params import parse_assignments
     from anialign.config.settings import Settings
     from anialign.reports.destinations import check_comparison_folder
-    from anialign.reports.summary import summary
+    from anialign.reports.summary import ranking_summary
 
     settings, cases = Settings().changed(parse_assignments(assignments or [])), cases_from(prompts, folders or [])
     check_comparison_folder(out)
     scorer = _load_reward(reward, None, [setting for setting in assignments or [] if setting.startswith("reward")])
     evaluation = write_comparison(cases, scorer.model, settings.evaluate, out)
-    print(summary(evaluation), f"Report: {out / 'report.html'}", sep="\n")
+    print(ranking_summary(evaluation), f"Report: {out / 'report.html'}", sep="\n")
     if evaluation["bad_clips"]:
         raise UserError("\n".join(evaluation["bad_clips"]))
 

@@ -3,15 +3,13 @@
 from collections.abc import Mapping
 from typing import Any
 
-from anialign.models.evaluation.statistics import FEWEST_PROMPTS
+from anialign.models.evaluation.statistics import FEWEST_PROMPTS, above
 
 MOST_REASONS = 2
 FORMATS = {"reward_gain": "+.3f", "win_rate": ".0%", "motion_ratio": ".2f", "truth_gain": "+.3f"}
 
 
 def verdict(evaluation: Mapping[str, Any]) -> str:
-    if "ranking" in evaluation:
-        return _ranking_verdict(evaluation)
     if not evaluation["promoted"]:
         reasons = evaluation["reasons"]
         more = f"; and {len(reasons) - MOST_REASONS} more" if len(reasons) > MOST_REASONS else ""
@@ -23,24 +21,61 @@ def verdict(evaluation: Mapping[str, Any]) -> str:
     winner = evaluation["variants"][evaluation["promoted"]]
     return (
         f"{evaluation['promoted'].upper()} passes the gate: on {evaluation['prompts']} held-out prompts it wins "
-        f"{winner['win_rate']['mean']:.0%} against the baseline, "
+        f"{winner['win_rate']['mean']:.0%} against the baseline, by the reward that it was trained on, "
         f"and moves {winner['motion_ratio']['mean']:.2f} times as much."
     )
 
 
-def _ranking_verdict(evaluation: Mapping[str, Any]) -> str:
-    order, baseline, variants = ", ".join(evaluation["ranking"]), evaluation["baseline"], evaluation["variants"]
-    gains = {name: figures["reward_gain"] for name, figures in variants.items() if figures["prompts"] >= FEWEST_PROMPTS}
-    if not gains:
-        return f"By reward the order is {order}; with under {FEWEST_PROMPTS} shared prompts, no difference is claimed."
-    ahead = [name for name, gain in gains.items() if gain["low"] > 0]
-    behind = [name for name, gain in gains.items() if gain["high"] < 0]
-    claims = [
-        f"clearly {word} {baseline}: {', '.join(names)}"
-        for word, names in (("above", ahead), ("below", behind))
-        if names
+def ranked_generators(evaluation: Mapping[str, Any]) -> list[str]:
+    return [name for name in evaluation["ranking"] if name not in evaluation["unranked"]]
+
+
+def leader_verdict(evaluation: Mapping[str, Any]) -> tuple[str, str]:
+    """Return a comparison's outcome as a headline, and a sentence on what it rests on."""
+    if not (leads := evaluation["lead_over"]):
+        return "Nothing can be ranked", "No two generators have a readable clip for the same prompt."
+    leader, count = evaluation["ranking"][0], evaluation["shared_prompts"]
+    shared = f"{count} shared prompt{'s' * (count > 1)}"
+    if count < FEWEST_PROMPTS:
+        top = f"{leader} scores highest" if all(lead["mean"] for lead in leads.values()) else "The leaders score alike"
+        return (
+            f"{top}, on too few prompts to be sure",
+            f"With {shared}, no difference is claimed. It takes {FEWEST_PROMPTS} to tell one from luck.",
+        )
+    if level := [name for name, lead in leads.items() if not above(lead, 0)]:
+        return (
+            f"No clear leader between {', '.join([leader, *level[:-1]])} and {level[-1]}",
+            f"On {shared}, their difference in reward could be chance.",
+        )
+    runner_up, lead = next(iter(leads.items()))
+    return f"{leader} clearly leads", f"On {shared}, its reward is {interval_text(lead, '.3f')} above {runner_up}'s."
+
+
+def ranking_warnings(evaluation: Mapping[str, Any]) -> list[str]:
+    unranked = [
+        f"{name} is not ranked: it has clips for {count} of {evaluation['prompts']} prompts, "
+        "and shares too few with the others."
+        for name, count in evaluation["unranked"].items()
     ]
-    return f"By reward the order is {order}; {'; '.join(claims) or f'none differs clearly from {baseline}'}."
+    return [*evaluation["warnings"], *unranked]
+
+
+def ranking_summary(evaluation: Mapping[str, Any]) -> str:
+    rows = [
+        [
+            name,
+            f"{evaluation['measures']['reward']['means'][name]:.3f}",
+            interval_text(evaluation["lead_over"].get(name), ".3f"),
+        ]
+        for name in ranked_generators(evaluation)
+    ]
+    table = _aligned(["", "reward", "behind the leader by"], rows)
+    verdict = ". ".join(leader_verdict(evaluation))
+    return "\n".join([*table, verdict, *ranking_warnings(evaluation), *_simulated(evaluation)])
+
+
+def plain_name(name: str) -> str:
+    return name.replace("_", " ")
 
 
 def interval_text(interval: Mapping[str, float | None] | None, style: str = "+.3f") -> str:
@@ -57,12 +92,18 @@ def summary(evaluation: Mapping[str, Any]) -> str:
         [name, *(interval_text(results[measure], style) for measure, style in shown.items())]
         for name, results in variants.items()
     ]
-    header = [["", *(measure.replace("_", " ") for measure in shown)]] if rows else []
-    widths = [max(map(len, column)) for column in zip(*header, *rows, strict=True)]
-    lines = ["  ".join(map(str.ljust, row, widths, strict=True)).rstrip() for row in header + rows]
+    table = _aligned(["", *map(plain_name, shown)], rows)
     further = [f"Also: {reason}." for reason in evaluation["reasons"][MOST_REASONS:]]
-    simulated = ["The ratings behind this reward are simulated."] if evaluation["simulated_ratings"] else []
-    return "\n".join([*lines, verdict(evaluation), *further, *simulated])
+    return "\n".join([*table, verdict(evaluation), *further, *_simulated(evaluation)])
+
+
+def _aligned(header: list[str], rows: list[list[str]]) -> list[str]:
+    widths = [max(map(len, column)) for column in zip(header, *rows, strict=True)]
+    return ["  ".join(map(str.ljust, row, widths, strict=True)).rstrip() for row in [header, *rows]] if rows else []
+
+
+def _simulated(evaluation: Mapping[str, Any]) -> list[str]:
+    return ["The ratings behind this reward are simulated."] if evaluation["simulated_ratings"] else []
 
 
 def reward_summary(report: Mapping[str, Any]) -> str:

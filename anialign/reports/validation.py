@@ -1,4 +1,4 @@
-"""The validation page says what a dataset holds, and where it is weak."""
+"""The validation page says what a dataset holds and where it is weak, and plays each clip that it names."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -6,27 +6,35 @@ from typing import Any
 
 import pandas as pd
 
-from anialign.data.weaknesses import clip_means
-from anialign.io.images import read_image
-from anialign.io.video import Video
-from anialign.reports.pages import picture_preview, render
+from anialign.data.weaknesses import LOW_AGREEMENT, disputes, long_ratings
+from anialign.reports.pages import render
+from anialign.reports.previews import Previews
 
 MOST_SHOWN = 12
 
 
 def dataset_page(report: Mapping[str, Any], ratings: pd.DataFrame) -> str:
-    return validation_page(report, clip_means(ratings) if len(ratings) else pd.DataFrame())
+    """Return the page as HTML. `ratings` has the checked rows of the ratings table."""
+    previews, twins, disputed = Previews(), [], []
+    if len(ratings):
+        for clip, dimension in disputes(ratings).head(MOST_SHOWN)[["clip", "dimension"]].to_numpy():
+            rows = ratings[ratings["clip_path"] == clip]
+            [preview] = previews.of([Path(clip)]).values()
+            about = {"name": rows["clip"].iloc[0], "prompt": rows["prompt"].iloc[0], "dimension": dimension}
+            disputed.append({**about, "preview": preview, "marks": _marks(rows)})
+    for twin in report["near_duplicates"][:MOST_SHOWN]:
+        files, sides = [Path(twin["file"]), Path(twin["twin"])], []
+        shown = previews.of(files) if twin["kind"] == "clip" else previews.of([], files)
+        for file, split in zip(files, (twin["split"], twin["twin_split"]), strict=True):
+            marks = _marks(ratings[ratings["clip_path"] == str(file)]) if len(ratings) else None
+            sides.append({"file": file, "split": split, "preview": shown[file], "marks": marks})
+        twins.append(sides)
+    return render("validation.html", report=report, twins=twins, disputed=disputed, low_agreement=LOW_AGREEMENT)
 
 
-def validation_page(report: Mapping[str, Any], means: pd.DataFrame) -> str:
-    def thumbnail(kind: str, file: str) -> str:
-        return picture_preview(
-            read_image(Path(file)) if kind == "image" else next((v := Video(Path(file))).frames([len(v) // 2]))
-        )
-
-    twins = [
-        {**twin, "pictures": [thumbnail(twin["kind"], twin[side]) for side in ("file", "twin")]}
-        for twin in report["near_duplicates"][:MOST_SHOWN]
-    ]
-    disputed = means.loc[(means["high"] - means["low"]).dropna().nlargest(MOST_SHOWN).index] if len(means) else means
-    return render("validation.html", report=report, twins=twins, disputed=disputed.to_dict("records"))
+def _marks(rows: pd.DataFrame) -> dict[str, Any]:
+    """Return who gave what: the raters, and each dimension's marks in their order."""
+    numbered = rows.assign(rater=range(len(rows)))
+    table = long_ratings(numbered).pivot_table("value", "dimension", "rater", sort=False)
+    marks = {name: [None if pd.isna(mark) else mark for mark in row] for name, row in table.iterrows()}
+    return {"raters": [rows["rater"].iloc[number] for number in table.columns], "by_dimension": marks}

@@ -18,14 +18,17 @@ def test_folders_are_matched_by_file_name_and_users_text_stays_text(drawn, shell
     done = shell("anialign", "compare", "old/clips", "<new>/clips", *options, cwd=tmp_path, status=2)
     assert "2.mp4: no video can be read" in done.stderr
     assert "no difference is claimed" in done.stdout
+    assert "The reward is untrained" in done.stdout
 
     evaluation = load(tmp_path / "out/evaluation.json")
     assert evaluation["ranking"] == ["<new>/clips", "old/clips"]
     results = evaluation["variants"]["<new>/clips"]
     assert (results["prompts"], results["win_rate"]) == (2, {"mean": 1, "low": None, "high": None})
+    assert [row["variants"]["<new>/clips"]["gain"] is None for row in evaluation["by_prompt"]] == [False, False, True]
     page = browser.new_page()
     page.goto((tmp_path / "out/report.html").as_uri())
     assert (page.title(), page.locator("article").filter(has_text=text).count()) == ("anialign: evaluation", 1)
+    assert page.get_by_text("The reward is untrained").is_visible()
     assert "<new>/clips" in page.locator("h1").inner_text()
 
 

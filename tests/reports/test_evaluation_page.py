@@ -1,20 +1,182 @@
-def test_the_report_plays_its_clips_offline_and_calls_its_ratings_simulated(finished, browser):
-    page, trouble = browser.new_page(viewport={"width": 390, "height": 2000}), []
-    page.on("console", lambda message: trouble.append(message.text))
-    page.on("pageerror", lambda error: trouble.append(error))
-    page.on("request", lambda request: request.url.startswith("http") and trouble.append(request.url))
-    page.goto((finished / "reports/report.html").as_uri())
+from functools import partial
+
+import numpy as np
+import pytest
+from playwright.sync_api import expect
+
+from anialign.io.files import file_digest
+from anialign.models.evaluation.results import prompt_rows
+from anialign.models.evaluation.study import study_results
+from anialign.reports import gallery
+from anialign.reports.previews import Previews
+
+# 17 prompts gain, and three lose.
+GAINS = np.array([0.1] * 17 + [-0.01, -0.02, -0.05])
+
+
+@pytest.fixture
+def tuned(simulated, monkeypatch):
+    """Twenty prompts on which `gapo` is better. Only the first few clips go inside the page, which keeps it small."""
+    monkeypatch.setattr(gallery, "Previews", partial(Previews, room=500_000))
+
+    def make(gains=GAINS, **options):
+        cases, measured = simulated({"baseline": np.full(20, 0.5), "gapo": 0.5 + gains}, **options)
+        for name, change in (("smoothness", 0.2), ("steadiness", 0.02), ("appeal", -0.01)):
+            measured.values["gapo"][name] = measured.values["baseline"][name] + change
+        return cases, measured
+
+    return make
+
+
+def test_it_opens_with_the_verdict_its_costs_the_judge_and_large_clips(tuned, report, opened, plays):
+    page = opened(report(*tuned()))
+    expect(page.locator("h1")).to_contain_text("GAPO passes the gate")
+    gains, costs, judge = page.locator(".in-short section").all_inner_texts()
+    assert "17 of 20 prompts got better" in gains and "smoothness +0.20" in gains
+    assert "3 of 20 prompts got worse, the worst by 0.05" in costs and "Clearly down: appeal -0.01" in costs
+    assert "wins 85% against the baseline by the reward that it was trained on" in judge
+    assert "No person has voted" in judge
+    clip = page.locator("video").first.bounding_box()
+    assert clip["y"] < 768 - 150 and clip["width"] > 600
+    plays(page.locator("article").first)
+
+    checks = page.locator(".checks tr")
+    assert checks.locator(".badge").all_inner_texts() == ["passed"] * 7
+    expect(checks.filter(has_text="Does anything but the reward agree?")).to_contain_text("absence of flicker")
+    meaning = page.get_by_text("No flicker, jitter or boiling lines.")
+    expect(meaning).to_be_hidden()
+    page.get_by_role("heading", name="Statistics").click()
+    expect(meaning).to_be_visible()
+
+    # This prompt did not fit inside the page, and plays from its files.
+    page.get_by_role("heading", name="Every prompt").click()
+    assert page.locator(".prompts > *").count() == 20
+    (row := page.locator(".prompts > details").last).locator("summary").click()
+    expect(row).to_contain_text("Not inside this page")
+    plays(row)
+    assert row.locator("article img").evaluate("image => image.decode().then(() => image.naturalHeight)") == 480
+
+
+@pytest.mark.parametrize(
+    ("gains", "headline", "outcome", "advice"),
+    [
+        (-GAINS, "Nothing is promoted: GAPO is rejected", "failed", 0),
+        (np.tile([0.11, -0.1], 10), "Nothing is promoted yet: there is too little evidence", "open", 1),
+    ],
+)
+def test_the_other_verdicts_say_why(tuned, report, opened, gains, headline, outcome, advice):
+    page = opened(report(*tuned(gains)))
+    expect(page.locator("h1")).to_contain_text(headline)
+    expect(page.locator("ul.lead")).to_contain_text("No clear gain in reward")
+    expect(page.locator(".checks tr", has_text="Did the reward rise?").locator(".badge")).to_have_text(outcome)
+    assert page.locator(".notice", has_text="more test prompts").count() == advice
+
+
+def test_best_and_worst_count_every_seed(simulated, report, opened, plays, birds):
+    # The first prompt has the best first seed, and loses 0.17 over all three.
+    after = [[0.9, 0.27, -0.18], *([0.5 + gain] * 3 for gain in (0.01, 0.02, 0.05))]
+    cases, measured = simulated({"baseline": np.full((4, 3), 0.5), "gapo": after})
+    measured.values["gapo"]["motion"][0] -= [0, 0.3, 0.6]
+    row = prompt_rows(cases, measured, "baseline")[0]
+    assert (row["prompt"], row["image"], row["last_image"]) == ("shot 0", str(birds[-1]), None)
+    assert row["variants"]["gapo"] == {
+        "clips": [str(birds[1])] * 3,
+        "rewards": after[0],
+        "reward": pytest.approx(0.33),
+        "gain": pytest.approx(-0.17),
+        "moved": {"motion": pytest.approx(-0.3, abs=0.01)},
+    }
+    page = opened(report(cases, measured))
+    expect(page.locator("[data-section=best] h3")).to_have_text("shot 3")
+    worst = page.locator("[data-section=worst] article")
+    for text in ("shot 0", "-0.170 in reward, over 3 seeds", "motion -0.30", "This is seed 2, the most typical"):
+        expect(worst).to_contain_text(text)
+    (other := worst.locator("details", has_text="Seed 1: +0.400")).locator("summary").click()
+    plays(other)
+
+
+@pytest.mark.parametrize("captions", [[], ["start image", "last key frame"]])
+def test_a_prompt_shows_the_key_frames_that_it_has(simulated, report, opened, plays, birds, captions):
+    picture = birds[-1] if captions else None
+    page = opened(report(*simulated({"baseline": [0.5], "gapo": [0.6]}, image=picture, last_image=picture)))
+    assert page.locator("article header figcaption").all_inner_texts() == captions
+    plays(page.locator("article"))
+    for image in page.locator("article header img").all()[1:]:
+        image.click()
+        assert image.bounding_box()["width"] > 1000
+
+
+def test_votes_vbench_and_videoscore_are_shown_with_their_figures(tuned, report, opened, birds):
+    cases, measured = tuned(outside=True)
+    for name, change in (("vbench_imaging_quality", 0.25), ("videoscore_visual_quality", -0.125)):
+        measured.values["baseline"][name][:] = 0.5
+        measured.values["gapo"][name][:] = 0.5 + change
+    sides = {"left": file_digest(birds[1]), "right": file_digest(birds[0]), "simulated": True}
+    votes = [{**sides, "rater": str(number), "outcome": outcome} for number, outcome in enumerate([1, 1, 1, 0, -1])]
+    page = opened(report(cases, measured, human=study_results(cases[:1], votes, "gapo")))
+    expect(page.locator(".in-short")).to_contain_text("Simulated voters chose it in 60% of blind votes")
+    study = page.locator("#study ~ .scrolls tr").last
+    for text in ("70%", "wins 60%, ties 20%, loses 20%", "5 simulated"):
+        expect(study).to_contain_text(text)
+    expect(page.locator(".checks tr", has_text="Did VideoScore visual quality hold up?")).to_contain_text("failed")
+
+    page.get_by_role("heading", name="Statistics").click()
+    vbench = page.locator(".measures tr", has_text="VBench imaging quality")
+    assert vbench.locator(".pinned").inner_text().split() == ["0.750", "+0.250", "[+0.250,", "+0.250]"]
+    harmed = page.locator(".measures tr", has_text="VideoScore visual quality")
+    expect(harmed.locator(".bad")).to_contain_text("0.375")
+    # The plot has a scale, and the fall lies to the left of the limit, which lies to the left of no change.
+    assert harmed.locator("text").all_text_contents() == ["-0.15", "-0.1", "-0.05", "0"]
+    places = [harmed.locator(part).bounding_box()["x"] for part in ("circle", ".limit", ".neutral")]
+    assert places == sorted(places)
+
+
+def test_on_a_phone_the_labels_and_the_tuned_models_column_stay_in_view(simulated, report, opened):
+    rewards = {name: [0.5] for name in ("baseline", "sft", "dpo")} | {"gapo": [0.625]}
+    page = opened(report(*simulated(rewards)), phone=True)
+    assert page.locator("video").first.bounding_box()["width"] > 320
+    page.get_by_role("heading", name="Statistics").click()
+    table = page.locator(".scrolls:has(.measures)").first
+    row = table.locator("tbody tr").first
+    for scroll in (0, 10_000):
+        assert (table.evaluate("(table, x) => { table.scrollLeft = x; return table.scrollLeft }", scroll) > 0) == bool(
+            scroll
+        )
+        for cell, text in ((row.locator("th"), "reward"), (row.locator("td").first, "0.625")):
+            expect(cell).to_contain_text(text)
+            assert 0 <= (box := cell.bounding_box())["x"] <= 390 - box["width"]
+
+
+def test_a_reports_clips_play_in_step_in_each_browser(tuned, report, any_tab, tmp_path):
+    (tmp_path / "report.html").write_text(report(*tuned()))
+    any_tab.goto((tmp_path / "report.html").as_uri())
+    # The first is inside the page, and the second is linked.
+    for section in ("typical", "best"):
+        player = f"document.querySelector('[data-section={section}] clip-player[autoplay]')"
+        any_tab.evaluate(f"{player}.scrollIntoView()")
+        any_tab.wait_for_function(f"{player}.videos.every(clip => clip.currentTime > 0.3)")
+        any_tab.evaluate(f"{player}.seek(60)")
+        assert any_tab.evaluate(f"{player}.videos.map(clip => Math.floor(clip.currentTime * clip.dataset.fps))") == [
+            60,
+            32,
+        ]
+
+
+def test_a_workspaces_report_has_its_curves_and_plays_the_rewards_mistakes(finished, opened, plays, load):
+    rows = load(finished / "reports/evaluation.json")["by_prompt"]
+    page = opened((finished / "reports/report.html").read_text(), phone=True)
     assert page.locator("h1").inner_text().startswith("Nothing is promoted")
     assert page.get_by_text("ratings behind this reward are simulated").is_visible()
+    plays(page.locator("article").first)
+    assert page.locator("article").first.locator("video").count() == len(rows[0]["variants"])
+    page.evaluate("for (const fold of document.querySelectorAll('details')) fold.open = true")
     assert page.get_by_text("evaluate.vbench is not set").is_visible()
     assert page.get_by_text("timm/resnet18.a1_in1k").count() == 4
-    row = page.locator("article").first
-    row.scroll_into_view_if_needed()
-    clips = "[...document.querySelector('article').querySelectorAll('video')]"
-    page.wait_for_function(f"{clips}.every(clip => clip.currentTime > 0.2)")
-    row.get_by_label("pause or play").click()
-    frame = int(row.locator("output").inner_text().split()[0])
-    row.get_by_label("frame on").click()
-    assert page.evaluate(f"{clips}.map(clip => Math.floor(clip.currentTime * 8))") == [frame % 9] * 4
-    assert page.evaluate("document.documentElement.scrollWidth") <= 390
-    assert trouble == []
+    assert "limit" in page.get_by_role("img", name="Drift").text_content()
+    mistake = page.locator("#mistakes article").first
+    plays(mistake)
+    expect(mistake).to_contain_text("simulated-1")
+    assert len(rows) == 2
+    assert all(
+        (finished / file).is_file() for row in rows for file in (row["image"], *row["variants"]["gapo"]["clips"])
+    )
