@@ -1,5 +1,6 @@
 """The training loop that the autoencoder and the transformer share."""
 
+import functools
 import sys
 from collections.abc import Callable
 from pathlib import Path
@@ -12,15 +13,21 @@ from anialign.models.devices import has_fast_bf16
 CHECKPOINT_EVERY = 200
 
 
-def fit(model: nn.Module, loss_at: Callable[[int], Tensor], steps: int, rate: float, checkpoint: Path) -> None:
-    """Train with Muon on the inner matrices and AdamW on the rest, going on from `checkpoint` if it exists."""
+def fit(
+    model: nn.Module, loss_at: Callable[[int], Tensor], steps: int, rate: float, checkpoint: Path, muon: bool = True
+) -> None:
+    """Train with Muon on the inner matrices and AdamW on the rest, going on from `checkpoint` if it exists.
+
+    Without `muon`, AdamW takes all. Muon works in bf16, which on a CPU that lacks it costs five times the rest of a step.
+    """
     inner = [p for name, p in model.named_parameters() if p.ndim > 1 and "block" in name and "norm" not in name]
     rest = [p for p in model.parameters() if all(p is not other for other in inner)]
     # Muon takes matrices only, so it updates flat views that share the kernels' memory.
     views = [nn.Parameter(_flat(p.detach())) for p in inner]
+    adamw = functools.partial(torch.optim.AdamW, lr=rate, betas=(0.9, 0.98), weight_decay=0)
     optimisers = [
-        torch.optim.Muon(views, lr=rate, weight_decay=0.02, adjust_lr_fn="match_rms_adamw"),
-        torch.optim.AdamW(rest, lr=rate, betas=(0.9, 0.98), weight_decay=0),
+        torch.optim.Muon(views, lr=rate, weight_decay=0.02, adjust_lr_fn="match_rms_adamw") if muon else adamw(views),
+        adamw(rest),
     ]
     first = 0
     if checkpoint.exists():

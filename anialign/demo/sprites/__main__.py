@@ -28,8 +28,31 @@ def pretrain(
     pipeline = training.untrained_pipeline(
         training.train_autoencoder(pixels, vae_steps, checkpoints / "autoencoder.pt")
     )
-    latents = training.encode_clips(pipeline.vae, pixels)
-    training.train_denoiser(pipeline, shots, *latents, steps, checkpoints / "denoiser.pt")
+    training.train_denoiser(pipeline, shots, pixels, steps, checkpoints / "denoiser.pt")
+    training.save(pipeline, out)
+
+
+@app.command()
+def teach_last_frames(
+    art: Path,
+    model: Path,
+    out: Path,
+    checkpoints: Path = Path(".work/pretrain-sprites"),
+    steps: int = 400,
+    clips: int = 1200,
+) -> None:
+    """Go on training MODEL with each clip's last frame given too, into OUT, so that it can in-between."""
+    from diffusers import WanImageToVideoPipeline
+
+    from anialign.demo.sprites import pretrain as training
+    from anialign.demo.sprites.shots import CHARACTERS
+    from anialign.models.devices import resolve_device
+
+    checkpoints.mkdir(parents=True, exist_ok=True)
+    shots, pixels = training.clean_clips(art, clips, CHARACTERS)
+    pipeline = WanImageToVideoPipeline.from_pretrained(model).to(resolve_device())
+    checkpoint = checkpoints / "last-frames.pt"
+    training.train_denoiser(pipeline, shots, pixels.to(pipeline.device), steps, checkpoint, last_frame=True)
     training.save(pipeline, out)
 
 

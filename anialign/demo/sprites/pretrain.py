@@ -22,6 +22,8 @@ from anialign.models.devices import has_fast_bf16
 CHANNELS, SHIFT = 32, 3.0
 CROP = 32
 BATCH = 32
+# Only a trained model is taught last frames, and the first rate would undo its training.
+RATE, FURTHER_RATE = 3e-3, 1e-3
 PROMPT_DROPOUT, TEXT_TOKENS = 0.1, 6
 # Far from the numbers of the dataset's shots.
 FIRST_SHOT = 1_000_000
@@ -93,30 +95,39 @@ def untrained_pipeline(vae: AutoencoderKLWan) -> WanImageToVideoPipeline:
 
 
 @torch.no_grad()
-def encode_clips(vae: AutoencoderKLWan, clips: Tensor) -> tuple[Tensor, Tensor]:
-    """Return the latents of the clips, and those of their first frames followed by zeros."""
+def encode_clips(vae: AutoencoderKLWan, clips: Tensor, last_frame: bool = False) -> tuple[Tensor, Tensor]:
+    """Return the latents of the clips, and of their copies with zeros in place of the frames that are not given."""
     mean, std = (
         torch.tensor(vae.config[name], device=vae.device).view(-1, 1, 1, 1) for name in ("latents_mean", "latents_std")
     )
     latents, images = [], []
     for batch in clips.split(BATCH):
         pixels = _signed(batch)
-        start = torch.cat([pixels[:, :, :1], torch.zeros_like(pixels[:, :, 1:])], dim=2)
+        given = pixels.clone()
+        given[:, :, 1 : FRAMES - last_frame] = 0
         with torch.autocast(vae.device.type, torch.bfloat16, enabled=has_fast_bf16(vae.device)):
-            clip, image = vae.encode(torch.cat([pixels, start])).latent_dist.mean.chunk(2)
+            clip, image = vae.encode(torch.cat([pixels, given])).latent_dist.mean.chunk(2)
         latents.append(((clip - mean) / std).half())
         images.append(((image - mean) / std).half())
     return torch.cat(latents), torch.cat(images)
 
 
 def train_denoiser(
-    pipeline: WanImageToVideoPipeline, shots: Sequence[Shot], latents: Tensor, images: Tensor, steps: int, path: Path
+    pipeline: WanImageToVideoPipeline,
+    shots: Sequence[Shot],
+    clips: Tensor,
+    steps: int,
+    path: Path,
+    last_frame: bool = False,
 ) -> None:
+    """Train the transformer to make each clip from its first frame and, with `last_frame`, from its last too."""
+    latents, images = encode_clips(pipeline.vae, clips, last_frame)
     device, prompts = latents.device, ["", *ANSWERS]
     with torch.no_grad():
         texts = pipeline._get_t5_prompt_embeds(prompts, device=device)
         blank = torch.zeros(1, 3, SIZE, SIZE, device=device)
-        mask = pipeline.prepare_latents(blank, 1, CHANNELS, SIZE, SIZE, FRAMES, torch.float32, device)[1][:, :4]
+        shape = 1, CHANNELS, SIZE, SIZE, FRAMES, torch.float32, device
+        mask = pipeline.prepare_latents(blank, *shape, last_image=blank if last_frame else None)[1][:, :4]
     _attend_to_padding_once(pipeline.transformer, texts.shape[1])
     texts = texts[:, :TEXT_TOKENS]
     asked = torch.tensor([prompts.index(shot.prompt) for shot in shots], device=device)
@@ -133,7 +144,7 @@ def train_denoiser(
 
     # For so few tokens, the plain attention has much the quicker backward pass.
     with sdpa_kernel(SDPBackend.MATH):
-        fit(pipeline.transformer, loss_at, steps, 3e-3, path)
+        fit(pipeline.transformer, loss_at, steps, FURTHER_RATE if last_frame else RATE, path, muon=not last_frame)
 
 
 def _attend_to_padding_once(transformer: WanTransformer3DModel, length: int) -> None:
