@@ -6,7 +6,7 @@ from pathlib import Path
 from anialign.io.fingerprints import source_digest
 
 SAME_RESULTS: dict[str, str] = {
-    "1dbf09520d0e141cae8dbd32": "",  # generators/model.py
+    "5d0b77fe656bc790e2226fd7": "",  # generators/model.py
     "b8ebf5b7c6c5a950a6df0dce": "",  # generators/parts.py
     "7bfff3a0b422251e4b0ebb36": "",  # generators/stored_weights.py
     "892bc316151c81856e0fe070": "",  # generators/lora/layouts.py
@@ -14,7 +14,7 @@ SAME_RESULTS: dict[str, str] = {
     "9c901df50b15a8699afe78cc": "",  # generators/lora/loading.py
     "18349b95b1a4ffa2616abb9f": "",  # generators/lora/adapter.py
     "a32a526a37c250cda677355b": "",  # generators/cogvideox/model.py
-    "7f5d4fd348f0bc8cb45e6932": "",  # generators/wan/model.py
+    "ca0171fa1b08784b302c6ba4": "",  # generators/wan/model.py
     "e5b25f1b5535221dc9897017": "",  # training/data.py
     "af47cfcf2d2ba8af466b56d8": "",  # training/loop.py
     "c2e4bd6b56c2cee008151250": "",  # training/rollouts.py

@@ -1,5 +1,6 @@
 """A tiny random pipeline of the real classes for each production generator, configured as its release is."""
 
+import numpy as np
 import torch
 from diffusers import (
     AutoencoderKLCogVideoX,
@@ -9,6 +10,7 @@ from diffusers import (
     CogVideoXTransformer3DModel,
     UniPCMultistepScheduler,
     WanImageToVideoPipeline,
+    WanPipeline,
     WanTransformer3DModel,
 )
 from transformers import (
@@ -27,6 +29,17 @@ from anialign.models.generators.cogvideox import CEL_TINY
 MODELS = ("cogvideox-5b", "cogvideox1.5-5b", "wan2.1-14b", "wan2.2-a14b", "wan2.2-5b")
 SHAPE = {"width": 64, "height": 32, "frames": 9}
 TEXT = {"vocab_size": 200, "d_model": 16, "d_kv": 8, "d_ff": 16, "num_layers": 1, "num_heads": 2}
+PROMPT = "a  girl &amp; her cat jump"
+IMAGES = np.random.default_rng(0).integers(256, size=(2, 4, 8, 3), dtype=np.uint8).repeat(8, 1).repeat(8, 2)
+GPU = torch.cuda.is_available()
+# In levels of 255. A frame is rounded to whole levels; in bf16, batching alone moves it.
+SAME_IN_FP32 = 0.26
+SAME, ROUNDING = (1.0, 2e-2) if GPU else (SAME_IN_FP32, 1e-4)
+
+
+def distance(first, second):
+    assert first.shape == second.shape == (9, 32, 64, 3)
+    return np.abs(first - second).mean()
 
 
 def tiny_pipeline(model):
@@ -74,7 +87,7 @@ def _cogvideox(newer, tokenizer):
 
 
 def _wan(model, tokenizer):
-    small, older = model == "wan2.2-5b", model == "wan2.1-14b"
+    small, older, from_text = model == "wan2.2-5b", model in ("wan2.1-14b", "wan2.1-flf2v"), "t2v" in model
     patched = {"is_residual": True, "in_channels": 12, "out_channels": 12, "patch_size": 2, "scale_factor_spatial": 16}
     vae = AutoencoderKLWan(
         **patched if small else {},
@@ -89,10 +102,12 @@ def _wan(model, tokenizer):
     def transformer():
         return WanTransformer3DModel(
             **{"image_dim": 8, "added_kv_proj_dim": 24} if older else {},
+            # CLIP gives 50 tokens for each of two pictures.
+            pos_embed_seq_len=100 if "flf2v" in model else None,
             num_attention_heads=2,
             attention_head_dim=12,
             num_layers=2,
-            in_channels=4 if small else 12,
+            in_channels=4 if small or from_text else 12,
             out_channels=4,
             text_dim=16,
             freq_dim=16,
@@ -104,7 +119,10 @@ def _wan(model, tokenizer):
     if older:
         config = CLIPVisionConfig(hidden_size=8, intermediate_size=8, num_hidden_layers=2, num_attention_heads=2)
         parts |= {"image_encoder": CLIPVisionModelWithProjection(config), "image_processor": CLIPImageProcessor()}
-    if model == "wan2.2-a14b":
+    if "flf2v" in model:
+        torch.nn.init.normal_(parts["transformer"].condition_embedder.image_embedder.pos_embed)
+    if model.endswith("a14b"):
         parts |= {"transformer_2": transformer(), "boundary_ratio": 0.9}
     scheduler = UniPCMultistepScheduler(prediction_type="flow_prediction", use_flow_sigmas=True, flow_shift=3.0)
-    return WanImageToVideoPipeline(tokenizer, UMT5EncoderModel(UMT5Config(**TEXT)).eval(), vae, scheduler, **parts)
+    kind = WanPipeline if from_text else WanImageToVideoPipeline
+    return kind(tokenizer, UMT5EncoderModel(UMT5Config(**TEXT)).eval(), vae, scheduler, **parts)

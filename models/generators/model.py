@@ -90,7 +90,7 @@ class GeneratorModel(ABC):
         """Return the latents with any given frames put in their places."""
         return latents
 
-    def generated(self, latents: Tensor) -> Tensor:
+    def generated(self, latents: Tensor, condition: Conditioning) -> Tensor:
         """Return the part of the latents that the model makes, and so is trained on."""
         return latents
 
@@ -174,8 +174,8 @@ class GeneratorModel(ABC):
         noisy = self.add_noise(clean, noise, timesteps)
         prediction = self.predict(noisy, self._on_device(condition), timesteps).float()
         if of_clean:
-            return self.generated(self.denoised(noisy, prediction, timesteps) - clean).flatten(1)
-        return self.generated(prediction - self.target(clean, noise, timesteps)).flatten(1)
+            return self.generated(self.denoised(noisy, prediction, timesteps) - clean, condition).flatten(1)
+        return self.generated(prediction - self.target(clean, noise, timesteps), condition).flatten(1)
 
     @cached_property
     def vae(self) -> Any:

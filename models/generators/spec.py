@@ -113,6 +113,14 @@ class GeneratorSpec:
         outside = self.family_name not in FAMILIES
         return plugins.blamed(f"The generator family {self.family_name}", occasion) if outside else nullcontext()
 
+    def check_frames(self, prompt: str, first: Path | str | None, last: Path | str | None) -> None:
+        """Refuse a prompt whose pictures the model cannot take, or that lacks one which it needs."""
+        for image, frame in ((first, "first_frame"), (last, "last_frame")):
+            refused, words = "never" if image else "required", frame.replace("_", " ")
+            if getattr(self.preset, frame) == refused:
+                cause = f"takes no {words}, and {image} is one" if image else f"needs a {words}"
+                raise UserError(f"{prompt[:60]!r}: {self.settings.model} {cause}.{_suitable(first, last)}")
+
     def rendering(self, changes: Sampling) -> Sampler:
         """Return the sampler with the changes that a studio makes for its final renders."""
         return self._changed(self.sampler, changes)
@@ -232,6 +240,18 @@ class LazyGenerator(GeneratorSpec):
 
             gc.collect()
             torch.cuda.empty_cache()
+
+
+def _suitable(first: object, last: object) -> str:
+    """Return a sentence that names the built-in presets which take these pictures, if any does."""
+    refusals = ["never" if image else "required" for image in (first, last)]
+    names = [
+        name
+        for family in FAMILIES
+        for name, preset in load_family(family).presets.items()
+        if preset.first_frame != refusals[0] and preset.last_frame != refusals[1]
+    ]
+    return f" These presets take such a prompt: {', '.join(names)}." if names else ""
 
 
 def adapter_loras(folder: Path) -> tuple[Lora, ...]:

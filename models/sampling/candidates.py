@@ -33,16 +33,17 @@ class Group:
     start_image: str
     """The user's own file, where each sample names the copy that was fitted to the model."""
     samples: list[StoredSample]
+    last_image: str = ""
 
     @classmethod
     def from_json(cls, entry: Mapping[str, Any]) -> Self:
-        return cls(
-            entry["prompt"], entry.get("start_image", ""), list(map(StoredSample.from_json, entry["candidates"]))
-        )
+        samples = list(map(StoredSample.from_json, entry["candidates"]))
+        return cls(entry["prompt"], entry.get("start_image", ""), samples, entry.get("last_image", ""))
 
     def to_json(self) -> dict[str, Any]:
         candidates = [sample.to_json() for sample in self.samples]
-        return {"prompt": self.prompt, "start_image": self.start_image, "candidates": candidates}
+        last = {"last_image": self.last_image} if self.last_image else {}
+        return {"prompt": self.prompt, "start_image": self.start_image, **last, "candidates": candidates}
 
 
 @dataclass(frozen=True)
@@ -199,7 +200,11 @@ def _groups(
 ) -> list[Group]:
     """Leave out each clip that is NaN, and each group that has no other."""
     return [
-        Group(condition.prompt, condition.image.as_posix() if condition.image else "", sound)
+        Group(condition.prompt, _text(condition.image), sound, _text(condition.last_image))
         for condition, samples in zip(conditions, sampled, strict=True)
         if (sound := [sample for sample in samples if not store.failed(sample)])
     ]
+
+
+def _text(image: Path | None) -> str:
+    return image.as_posix() if image else ""

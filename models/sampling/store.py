@@ -134,8 +134,10 @@ class SampleStore:
 
     def names(self, requests: Sequence[Request], adapter: tuple[Lora, ...] = ()) -> list[StoredSample]:
         """Return the names that each request's files have in the store, whether or not they are there."""
+        conditions = dict.fromkeys(request.condition for request in requests)
         # First, since naming the model may download it.
-        conditions = list(map(self.checked, dict.fromkeys(request.condition for request in requests)))
+        for condition in conditions:
+            self.generator.check_frames(condition.prompt, condition.image, condition.last_image)
         sampler, model, sampling = self.sampler, self.model_key, self.sampling_key(adapter)
         negative = f"conditions/{digest(model, sampler.negative_prompt)}.safetensors"
         shape = sampler.width, sampler.height, sampler.frames, sampler.fit
@@ -271,17 +273,6 @@ class SampleStore:
     def place(self, sample: StoredSample) -> str:
         """Return what a message calls the sample."""
         return f"{self.folder / (sample.image or sample.condition)}, seed {sample.seed}"
-
-    def checked(self, condition: Condition) -> Condition:
-        preset, model = self.generator.preset, self.generator.settings.model
-        for image, takes, frame in (
-            (condition.image, preset.first_frame, "first frame"),
-            (condition.last_image, preset.last_frame, "last frame"),
-        ):
-            if takes == ("never" if image else "required"):
-                cause = f"takes no {frame}, and {image} is one" if image else f"needs a {frame}"
-                raise UserError(f"{condition.prompt[:60]!r}: {model} {cause}.")
-        return condition
 
     def _encode(self, sample: StoredSample, condition: Condition) -> None:
         if self.has(*sample.condition_files):

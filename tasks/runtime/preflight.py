@@ -34,11 +34,10 @@ def preflight(settings: Settings, stages: Collection[str], on_workers: bool = Fa
     samples = workspace.PROMPTS.exists() and bool(parts & {*GENERATOR_STAGES})
     if not on_workers and any(pools.get(part, "gpu") == "gpu" for part in parts):
         check_launcher(settings)
-    is_here = samples and not (on_workers or settings.compute.launcher)
-    if is_here:
-        check_machine(settings)
     if samples:
         check_later_stages(settings)
+        if not (on_workers or settings.compute.launcher):
+            check_machine(settings)
         # A tiny generator's run is over before any of this would matter.
         if not generator.preset.small:
             plan = Plan(settings)
@@ -79,8 +78,9 @@ def check_machine(settings: Settings, nodes: int = 1) -> None:
 
 
 def check_later_stages(settings: Settings) -> None:
-    """Refuse the files, networks and judges that would otherwise be opened only after sampling and training."""
+    """Refuse the prompts, files, networks and judges that would otherwise be met only after sampling and training."""
     generator, evaluate = GeneratorSpec(settings.generator), settings.evaluate
+    _check_prompts(settings, generator)
     if (sampler := generator.rendering(evaluate.render)).loras or generator.local:
         generator.check_files(sampler)
     if evaluate.vbench and not (settings.compute.launcher or shutil.which(evaluate.vbench[0])):
@@ -104,6 +104,18 @@ def promotion_obstacles(prompts: dict[str, int]) -> Iterator[str]:
         yield f"Nothing can be promoted with {prompts['test']} test prompts. The gate needs {FEWEST_PROMPTS}."
     if not prompts["validation"]:
         yield "Nothing can be promoted without validation prompts, on which drift is measured."
+
+
+def _check_prompts(settings: Settings, generator: GeneratorSpec) -> None:
+    from anialign.data.collection import Collection as Tables
+
+    for row in Tables.of_workspace(settings).rows("prompts").itertuples():
+        try:
+            generator.check_frames(row.prompt, row.image_path, row.last_image_path)
+        except UserError as error:
+            raise UserError(f"{workspace.PROMPTS}: {error}") from error
+        if settings.evaluate.vbench and row.split == "test" and not row.image_path:
+            raise UserError(f"evaluate.vbench needs start images, and the test prompt {row.prompt[:60]!r} has none.")
 
 
 def _check_disk(plan: Plan) -> None:

@@ -27,7 +27,7 @@ def generator_of(folder_of):
     def lazy(name, offload=False, **changes):
         settings = {"model": str(folder_of(name)), "steps": 4, **SHAPE, **changes}
         # The stock pipeline samples with its own config's shift, which for A14B is not the vendor's.
-        settings = {"shift": 3} | settings if name == "wan2.2-a14b" else settings
+        settings = {"shift": 3} | settings if name.endswith("a14b") else settings
         return LazyGenerator(GeneratorSettings(**settings), Compute(offload=offload))
 
     return lazy

@@ -5,6 +5,7 @@ import shutil
 import stat
 from collections import namedtuple
 
+import numpy as np
 import pytest
 import torch
 from safetensors.torch import save_file
@@ -13,6 +14,7 @@ from anialign import Condition, Generator, workspace
 from anialign.config.params import read_settings
 from anialign.demo.dataset import write_demo_data
 from anialign.errors import UserError
+from anialign.io.images import write_png
 from anialign.tasks.runtime import preflight as module
 from anialign.tasks.runtime.launching import launch
 from anialign.tasks.runtime.plan import Plan
@@ -55,6 +57,25 @@ def test_a_fault_is_found_when_a_run_opens_and_again_by_a_bare_stage(settings, c
     with pytest.raises(UserError, match=cause):
         launch(settings(changes), ["generate"])
     assert not list(workspace.SAMPLES.glob("*/*"))
+
+
+@pytest.mark.parametrize(
+    ("pictures", "changes", "cause"),
+    [
+        ("{0},{0}", {}, "prompts.csv: 'a late row': cel-tiny takes no last frame"),
+        (",", {}, "prompts.csv: 'a late row': cel-tiny needs a first frame"),
+        (",", WAN | {"evaluate": {"vbench": ["python"]}}, "vbench needs start images.*'a late row' has none"),
+    ],
+)
+def test_a_test_prompt_that_cannot_be_used_is_refused_before_anything_runs(
+    settings, tmp_path, monkeypatch, pictures, changes, cause
+):
+    checked = settings(changes)
+    monkeypatch.chdir(shutil.copytree(".", tmp_path / "copy"))
+    write_png(workspace.DATA / "late.png", np.full((64, 64, 3), 90, np.uint8))
+    workspace.PROMPTS.write_text(f"prompt,image,last_image,split\na late row,{pictures.format('late.png')},test\n")
+    with pytest.raises(UserError, match=cause):
+        preflight(checked, ["features", "generate"])
 
 
 @NO_GPU

@@ -20,7 +20,7 @@ NEGATIVE_PROMPT = (
     "JPEG压缩残留，丑陋的，残缺的，多余的手指，画得不好的手部，画得不好的脸部，畸形的，毁容的，形态畸形的肢体，"
     "手指融合，静止不动的画面，杂乱的背景，三条腿，背景人很多，倒着走"
 )
-CAMERA_SHAKE = "镜头晃动，"
+CAMERA_SHAKE, CUTS = "镜头晃动，", "镜头切换，"
 _SAMPLER = Sampler(
     832, 480, 81, 16, steps=40, guidance=5.0, scheduler="unipc", shift=5.0, negative_prompt=NEGATIVE_PROMPT
 )
@@ -40,7 +40,16 @@ _A14B = replace(
     sampler=replace(_SAMPLER, guidance=3.5),
     parameters=14.3e9,
     experts=2,
+    last_frame="optional",
     first_release={"negative_prompt": ""},
+)
+_FROM_TEXT = replace(
+    _WAN_480P,
+    pipeline="Wan-AI/Wan2.1-T2V-14B-Diffusers",
+    sampler=replace(_SAMPLER, width=1280, height=720, steps=50),
+    parameters=14.3e9,
+    first_frame="never",
+    first_release={},
 )
 # diffusers' conversion of A14B has this shift in its scheduler's config, and not the vendor's.
 CONVERTED_A14B_SHIFT = 3.0
@@ -59,7 +68,30 @@ PRESETS = {
         pipeline="Wan-AI/Wan2.1-I2V-14B-720P-Diffusers",
         sampler=replace(_WAN_480P.sampler, width=1280, height=720, shift=5.0),
     ),
+    "wan2.1-flf2v": replace(
+        _WAN_480P,
+        pipeline="Wan-AI/Wan2.1-FLF2V-14B-720P-diffusers",
+        sampler=replace(_FROM_TEXT.sampler, shift=16.0, negative_prompt=CUTS + CAMERA_SHAKE + NEGATIVE_PROMPT),
+        last_frame="required",
+        first_release={},
+    ),
+    "wan2.1-t2v-14b": _FROM_TEXT,
+    "wan2.1-t2v-1.3b": replace(
+        _FROM_TEXT,
+        pipeline="Wan-AI/Wan2.1-T2V-1.3B-Diffusers",
+        sampler=replace(_SAMPLER, steps=50),
+        parameters=1.4e9,
+        width=1536,
+        layers=30,
+    ),
     "wan2.2-a14b": _A14B,
+    "wan2.2-t2v-a14b": replace(
+        _FROM_TEXT,
+        pipeline="Wan-AI/Wan2.2-T2V-A14B-Diffusers",
+        # The vendor guides the high-noise expert by 4 and the other by 3.
+        sampler=replace(_SAMPLER, guidance=3.5, shift=12.0),
+        experts=2,
+    ),
     "wan2.2-5b": Preset(
         "Wan-AI/Wan2.2-TI2V-5B-Diffusers",
         replace(_SAMPLER, width=1280, height=704, frames=121, fps=24, steps=50),
@@ -69,6 +101,7 @@ PRESETS = {
         width=3072,
         layers=30,
         pixels_per_token=1024,
+        first_frame="optional",
         first_release={"negative_prompt": ""},
     ),
     "anisora-v3.2": replace(
@@ -95,18 +128,14 @@ class WanFamily(Family):
         return Wan
 
     def preset_of_folder(self, folder: Path, index: Config, transformer: Config) -> Preset | None:
-        takes_image = transformer.get("in_channels") != transformer.get("out_channels") or index.get("expand_timesteps")
-        needs_last_frame = transformer.get("pos_embed_seq_len")
-        if transformer.get("_class_name") != "WanTransformer3DModel" or not takes_image or needs_last_frame:
+        if transformer.get("_class_name") != "WanTransformer3DModel":
             return None
         vae = read_config(folder, "vae/config.json")
-        experts = 2 if index.get("boundary_ratio") is not None else 1
         scheduler = read_config(folder, "scheduler/scheduler_config.json")
         euler = "Euler" in scheduler["_class_name"]
         shift = scheduler.get("shift" if euler else "flow_shift", 1.0)
-        wan_21 = "wan2.1-14b-720p" if shift >= 5 else "wan2.1-14b"
-        preset = PRESETS["wan2.2-5b" if index.get("expand_timesteps") else "wan2.2-a14b" if experts == 2 else wan_21]
-        if experts == 2 and not euler and shift == CONVERTED_A14B_SHIFT:
+        preset = _nearest_preset(index, transformer, shift)
+        if preset.experts == 2 and not euler and shift == CONVERTED_A14B_SHIFT:
             preset, shift = (
                 replace(preset, first_release={**preset.first_release, "shift": shift}),
                 preset.sampler.shift,
@@ -129,17 +158,22 @@ class WanFamily(Family):
         shapes = {name.rpartition("diffusion_model.")[2]: shape for name, shape in network_shapes(file).items()}
         if "patch_embedding.weight" not in shapes:
             return None
+        if any(name.endswith(("img_emb.emb_pos", "image_embedder.pos_embed")) for name in shapes):
+            return "wan2.1-flf2v"
         if any("img_emb" in name or "image_embedder" in name for name in shapes):
             return "wan2.1-14b-720p" if "720" in file.name else "wan2.1-14b"
-        name = {36: "wan2.2-a14b", 48: "wan2.2-5b"}.get(shapes["patch_embedding.weight"][1])
-        if name is None:
-            raise UserError(f"{file}: a Wan model that takes no start image, or of a kind that anialign does not know.")
+        width, channels = shapes["patch_embedding.weight"][:2]
+        # Only its name tells an expert of Wan2.2 from Wan2.1's one transformer.
+        is_expert = "noise" in "/".join(file.parts[-2:]).lower()
+        name = {16: _text_preset(width, is_expert), 36: "wan2.2-a14b", 48: "wan2.2-5b"}.get(channels)
+        if name is None or any(key.startswith("vace_") for key in shapes):
+            raise UserError(f"{file}: a Wan model of a kind that anialign does not know.")
         return name
 
     def preset_by_name(self, preset: Preset, model: Path) -> Preset:
         # As far up as in V3.2/high_noise_model/diffusion_pytorch_model.safetensors.
         names = model.absolute().parts[-3 if model.is_file() else -2 :]
-        if preset.experts != 2 or not ANISORA_NAME.search("/".join(names)):
+        if preset.experts != 2 or preset.first_frame == "never" or not ANISORA_NAME.search("/".join(names)):
             return preset
         width, height = preset.limits.nearest_size((ANISORA_SAMPLING["width"], ANISORA_SAMPLING["height"]))
         sampler = replace(replace(preset.sampler, **ANISORA_SAMPLING), width=width, height=height)
@@ -159,3 +193,23 @@ class WanFamily(Family):
 
     def comfyui_key(self, key: str) -> str:
         return "diffusion_model." + vendor_name("transformer", {}, key.removeprefix("transformer."))
+
+
+def _nearest_preset(index: Config, transformer: Config, shift: float) -> Preset:
+    """Return the released model that takes the same inputs as a diffusers folder."""
+    has_experts = index.get("boundary_ratio") is not None
+    if index.get("expand_timesteps"):
+        return PRESETS["wan2.2-5b"]
+    if transformer["in_channels"] == transformer["out_channels"]:
+        width = transformer["num_attention_heads"] * transformer["attention_head_dim"]
+        return PRESETS[_text_preset(width, has_experts)]
+    if transformer.get("pos_embed_seq_len"):
+        return PRESETS["wan2.1-flf2v"]
+    preset = PRESETS["wan2.2-a14b" if has_experts else "wan2.1-14b-720p" if shift >= 5 else "wan2.1-14b"]
+    # Wan2.1 I2V also reads CLIP's features, and has room for those of one picture.
+    return replace(preset, last_frame="never" if transformer.get("image_dim") else "optional")
+
+
+def _text_preset(width: int, has_experts: bool) -> str:
+    small = "wan2.1-t2v-1.3b"
+    return "wan2.2-t2v-a14b" if has_experts else small if width <= PRESETS[small].width else "wan2.1-t2v-14b"

@@ -22,6 +22,7 @@ TRANSFORMER = {
     r"^(time|text)_embedder\.linear_1\.": r"\1_embedding.0.",
     r"^(time|text)_embedder\.linear_2\.": r"\1_embedding.2.",
     r"^time_proj\.": "time_projection.1.",
+    r"^image_embedder\.pos_embed": "img_emb.emb_pos",
     r"^image_embedder\.norm1\.": "img_emb.proj.0.",
     r"^image_embedder\.ff\.net\.0\.proj\.": "img_emb.proj.1.",
     r"^image_embedder\.ff\.net\.2\.": "img_emb.proj.3.",

@@ -59,8 +59,11 @@ def test_a_frame_that_a_preset_lacks_or_cannot_take_is_refused_by_name(drawn):
             generator.sample(condition)
 
 
-@pytest.mark.parametrize("preset", [*CogVideoXFamily.presets, *WanFamily.presets])
-def test_every_built_in_preset_refuses_a_prompt_alone_with_nothing_downloaded(preset, monkeypatch):
+@pytest.mark.parametrize(
+    "preset",
+    [*CogVideoXFamily.presets, *(name for name in WanFamily.presets if "t2v" not in name and name != "wan2.2-5b")],
+)
+def test_every_preset_for_images_refuses_a_prompt_alone_with_nothing_downloaded(preset, monkeypatch):
     monkeypatch.setattr("huggingface_hub.snapshot_download", lambda *_, **__: pytest.fail("it began to download"))
     with pytest.raises(UserError, match=f"{preset} needs a first frame"):
         Generator(preset).sample(Condition("a girl waves"))

@@ -3,13 +3,12 @@
 import math
 from dataclasses import replace
 
-import numpy as np
 import pytest
 import torch
 from diffusers import DiffusionPipeline
 from PIL import Image
 from safetensors.torch import load_file, save_file
-from tiny_pipelines import MODELS, SHAPE
+from tiny_pipelines import GPU, IMAGES, MODELS, PROMPT, ROUNDING, SAME, SAME_IN_FP32, SHAPE, distance
 
 from anialign import Generator, train
 from anialign.config.settings import Sampling
@@ -29,13 +28,7 @@ from anialign.models.training.data import StoredClip
 from anialign.models.training.distributed import Distributed
 from anialign.models.training.trainer import Trainer
 
-PROMPT = "a  girl &amp; her cat jump"
-IMAGES = np.random.default_rng(0).integers(256, size=(2, 4, 8, 3), dtype=np.uint8).repeat(8, 1).repeat(8, 2)
 TUNING = Tuning(beta=50, learning_rate=1e-2, steps=6, rank=4)
-GPU = torch.cuda.is_available()
-# In levels of 255. A frame is rounded to whole levels; in bf16, batching alone moves it.
-SAME_IN_FP32 = 0.26
-SAME, ROUNDING = (1.0, 2e-2) if GPU else (SAME_IN_FP32, 1e-4)
 
 
 def ours(generator, sampler=None):
@@ -61,11 +54,6 @@ def theirs(pipeline, sampler):
         **{"use_dynamic_cfg": True} if sampler.dynamic_guidance else {},
     ).frames[0]
     return 255 * frames
-
-
-def distance(first, second):
-    assert first.shape == second.shape == (9, 32, 64, 3)
-    return np.abs(first - second).mean()
 
 
 def as_large(generator):
