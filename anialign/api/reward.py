@@ -12,9 +12,11 @@ from typing import Any
 import pandas as pd
 
 from anialign.config.settings import RewardSettings
+from anialign.data.comfyui import stored_prompt
 from anialign.errors import BadMedia, PluginError, UserError
 from anialign.io.images import read_image
 from anialign.models.devices import Device
+from anialign.models.evaluation.metrics.catalogue import ARRIVAL
 from anialign.models.parallel import batched, thread_map
 from anialign.models.rewards.anime.backbones.presets import PRESETS
 from anialign.models.rewards.anime.model import NO_IMAGE, NO_PROMPT
@@ -93,10 +95,12 @@ class Reward:
         clips: File | Sample | Iterable[File | Sample],
         prompts: str | Iterable[str | None] | None = None,
         images: File | Iterable[File | None] | None = None,
+        last_images: File | Iterable[File | None] | None = None,
     ) -> pd.DataFrame:
         """Return a row for each clip, in order. A clip is a file or a `Sample`. One prompt or image serves every clip.
 
-        They replace a sample's own. A score that cannot apply is NaN, and `notes` says why.
+        They replace a sample's own. A file with no prompt gets any that ComfyUI stored in it.
+        A score that cannot apply is NaN, and `notes` says why.
         A clip that cannot be scored has its cause in `error`, and no reward.
         """
         listed = [clips] if isinstance(clips, str | PathLike | Sample) else list(clips)
@@ -106,6 +110,7 @@ class Reward:
                 listed,
                 _per_clip(prompts, len(listed), "prompts"),
                 _per_clip(images, len(listed), "images"),
+                _per_clip(last_images, len(listed), "last images"),
                 strict=True,
             )
         )
@@ -118,7 +123,7 @@ class Reward:
             for note in (note for note in notes if note not in (NO_PROMPT, NO_IMAGE)):
                 warnings.warn(f"{row['clip']}: {note}", stacklevel=2)
             row["notes"] = "; ".join(notes)
-        scores = [*self.model.weights, "reward"]
+        scores = [*self.model.weights, *[ARRIVAL] * any(ARRIVAL in row for row in rows), "reward"]
         table = pd.DataFrame(rows, columns=["clip", *scores, *SIZES, "error", "notes"])
         return table.astype(dict.fromkeys(scores, float) | dict.fromkeys(SIZES, "Int64"))
 
@@ -135,12 +140,18 @@ class Reward:
         ]
 
 
-def _item(clip: File | Sample, prompt: str | None, image: File | None) -> Sample | Take:
+def _item(clip: File | Sample, prompt: str | None, image: File | None, last_image: File | None) -> Sample | Take:
+    first, last = (Path(file) if file else None for file in (image, last_image))
     if isinstance(clip, Sample):
-        return replace(clip, prompt=prompt or clip.prompt, image=read_image(Path(image)) if image else clip.image)
+        return replace(
+            clip,
+            prompt=prompt or clip.prompt,
+            image=read_image(first) if first else clip.image,
+            last_image=read_image(last) if last else clip.last_image,
+        )
     if not isinstance(clip, str | PathLike):
         raise UserError(f"A clip is a file's path or anialign.Sample(frames, fps), and not a {type(clip).__name__}.")
-    return Take(Path(clip), prompt or "", Path(image) if image else None)
+    return Take(Path(clip), prompt or stored_prompt(Path(clip)), first, last)
 
 
 def _per_clip(given: Any, count: int, name: str) -> list[Any]:

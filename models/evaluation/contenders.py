@@ -10,7 +10,7 @@ from anialign.errors import UserError
 from anialign.io.formats import read_manifest
 from anialign.models.evaluation.gate import PROMOTED, Check, checks_of, verdict
 from anialign.models.evaluation.measuring import Case, Measured, measure
-from anialign.models.evaluation.results import results
+from anialign.models.evaluation.results import prompt_rows, results
 from anialign.models.evaluation.statistics import FEWEST_PROMPTS, gain
 from anialign.models.evaluation.study import study_results
 from anialign.models.generators.spec import LazyGenerator
@@ -93,6 +93,7 @@ class Contenders:
         if CHAMPION in values:
             candidate["against_champion"] = gain(values[judged]["reward"], values[CHAMPION]["reward"])
         report["champion"] = champion and champion.version
+        report["by_prompt"] = prompt_rows(cases, measured, BASELINE)
         report[f"{judged}_against"] = {
             name: {f"{key}_gain": gain(values[judged][key], values[name][key]) for key in ("reward", "truth")}
             for name in values
@@ -125,7 +126,7 @@ class Contenders:
                 for name, sampled in samples.items()
             }
             again = {name: folder / sampled[repeat].clip for name, sampled in samples.items() if repeat < len(sampled)}
-            return Case(condition.prompt, condition.image, takes, again)
+            return Case(condition.prompt, condition.image, takes, again, condition.last_image)
 
         return [case(number, condition) for number, condition in enumerate(conditions)]
 

@@ -43,6 +43,7 @@ class Case:
     takes: Mapping[str, Sequence[Take | None]]
     repeats: dict[str, Path] = field(default_factory=dict)
     """A clip on one more seed, which serves only to measure diversity and variety."""
+    last_image: Path | None = None
 
     def clips(self, variant: str) -> list[Path]:
         return [take.clip for take in self.takes[variant] if take]
@@ -96,7 +97,7 @@ def measure(
             sound = []
             for seed, take in ((seed, take) for seed, take in enumerate(listed) if take):
                 try:
-                    scores = reward([take])[0].scores | built_in(take.clip, take.image)
+                    scores = reward([take])[0].scores | built_in(take.clip, take.image, take.last_image)
                 except BadMedia as error:
                     measured.bad_clips.append(str(error))
                     del takes[variant, number, seed]

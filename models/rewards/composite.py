@@ -16,15 +16,18 @@ from anialign.io.cache import folder_digest
 from anialign.io.files import digest
 from anialign.io.formats import read_manifest, write_manifest
 from anialign.models.devices import Device
-from anialign.models.evaluation.metrics.catalogue import MEASURES
+from anialign.models.evaluation.metrics.catalogue import ARRIVAL, MEASURES
 from anialign.models.hub import SUFFIXES
 from anialign.models.parallel import batched, thread_map
+from anialign.models.rewards.anime.arrival import arrival
 from anialign.models.rewards.anime.model import AnimeReward
 from anialign.models.rewards.base import Judgement, RewardModel, Sample, Scores, Take, weighted_mean
 from anialign.models.rewards.plugin import PluginReward
 from anialign.plugins import search_in
 
 PLUGIN_BATCH = 8
+ARRIVAL_SHARE = 1 / 3
+"""The share of the total that arrival has, in a clip with a last image. All the other scores share the rest."""
 # A plug-in's name becomes a column of score tables, a key beside each candidate's files, and a measure.
 TAKEN_NAMES = {
     *MEASURES,
@@ -101,6 +104,9 @@ class CompositeReward(RewardModel):
             if (total := weighted_mean(filled, self.weights)) is None:
                 counted = ", ".join(name for name, weight in self.weights.items() if weight)
                 raise PluginError(f"{item.name}: it has no reward, since none of {counted} applies to it.")
+            if self.anime and item.last_image is not None:
+                scores[ARRIVAL] = arrived = arrival(item)
+                total += ARRIVAL_SHARE * (arrived - total)
             notes = [note for part in parts for note in part.notes]
             judgements.append(Judgement(scores | {"reward": total}, parts[0].size, notes))
         return judgements

@@ -1,4 +1,4 @@
-"""`anime-reward`: takes a table of `clip` and, optionally, `prompt` and `image`; gives the scores table.
+"""`anime-reward`: takes a table of `clip` and, optionally, `prompt`, `image` and `last_image`; gives the scores table.
 
 Every registered version holds a copy of this file, so it calls only anialign's public names.
 """
@@ -18,7 +18,7 @@ class RegisteredReward(PythonModel):
 
     def predict(self, context: Any, model_input: pd.DataFrame, params: Any = None) -> pd.DataFrame:
         rows = pd.DataFrame(model_input)
-        return self.reward.score(rows["clip"], rows.get("prompt"), rows.get("image"))
+        return self.reward.score(rows["clip"], rows.get("prompt"), rows.get("image"), rows.get("last_image"))
 
 
 set_model(RegisteredReward())

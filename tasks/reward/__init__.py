@@ -41,7 +41,7 @@ def run(settings: Settings) -> None:
     for plugin in plugin_rewards(settings.reward.plugins) if clips else ():
         # So that a plug-in that cannot work fails now, and not after the candidates have been sampled.
         subject = subject_of(clips[0])
-        plugin([Take(subject.clip, subject.prompt, subject.image)])
+        plugin([Take(subject.clip, subject.prompt, subject.image, subject.last_image)])
     plugins = plugin_rewards(settings.reward.plugins, caches=True)
     overall, unseen[OVERALL] = learn_overall(model, plugins, clips, unseen)
     if overall["training_clips"] or any(result["training_clips"] for result in results.values()):

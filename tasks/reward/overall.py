@@ -75,7 +75,7 @@ def _score_table(
 ) -> np.ndarray:
     """Return [judged clip, score that counts], with nothing left empty."""
     subjects = [subject_of(clips[number]) for number in judged]
-    takes = [Take(subject.clip, subject.prompt, subject.image) for subject in subjects]
+    takes = [Take(subject.clip, subject.prompt, subject.image, subject.last_image) for subject in subjects]
     outside = {
         plugin.name: [
             judgement.scores[plugin.name]

@@ -80,7 +80,8 @@ def rating_columns(ratings: Sequence[Rating]) -> list[np.ndarray]:
 
 
 def subject_of(clip: RatedClip) -> Subject:
-    return Subject(Path(clip.clip), clip.prompt, Path(clip.image) if clip.image else None, clip.source)
+    first, last = (Path(image) if image else None for image in (clip.image, clip.last_image))
+    return Subject(Path(clip.clip), clip.prompt, first, clip.source, last)
 
 
 def workspace_cast() -> Path | None:

@@ -12,7 +12,7 @@ import numpy as np
 from anialign.io.cache import Arrays, cached, folder_digest
 from anialign.io.files import digest
 from anialign.io.fingerprints import code_digest
-from anialign.io.images import read_image
+from anialign.io.images import fitted, read_image
 from anialign.io.video import READER_DIGEST, clip_digest, without_bars
 from anialign.models.devices import Device, resolve_device
 from anialign.models.evaluation.metrics import optical_flow
@@ -70,14 +70,14 @@ class BuiltIn:
         by_flow = dict.fromkeys(("interpolation", "dynamic_degree", "flow"), "Farnebäck flow")
         by_flow |= dict.fromkeys(("acting", "rigidity"), "DIS flow, as in the reward")
         by_pixels = dict.fromkeys(("steadiness", "diversity", "variety"), "pixels")
-        return dict.fromkeys(embedded, self.network) | by_flow | by_pixels
+        return dict.fromkeys([*embedded, "subject_with_last_image"], self.network) | by_flow | by_pixels
 
-    def __call__(self, clip: Path, image: Path | None) -> dict[str, float]:
-        key = digest(self._key, clip_digest(clip), image and clip_digest(image))
-        values = cached("measures", key, lambda: self._measure(clip, image))
+    def __call__(self, clip: Path, image: Path | None, last_image: Path | None = None) -> dict[str, float]:
+        key = digest(self._key, [file and clip_digest(file) for file in (clip, image, last_image)])
+        values = cached("measures", key, lambda: self._measure(clip, image, last_image))
         return {name: float(value) for name, value in values.items()} | measure_acting(clip, image)
 
-    def _measure(self, clip: Path, image: Path | None) -> Arrays:
+    def _measure(self, clip: Path, image: Path | None, last_image: Path | None) -> Arrays:
         video, box = without_bars(clip, image)
         frames = [shrunk(frame) for frame in video.frames(range(min(len(video), MOST_FRAMES)))]
         values = {
@@ -93,6 +93,10 @@ class BuiltIn:
         for part, vectors in embed(frames).items():
             values[f"{part}_over_time"] = over_time(vectors)
             values[f"{part}_with_image"] = with_image(start[part][0], vectors) if start else np.nan
+        if last_image:
+            ends = next(video.frames([len(video) - 1])), fitted(read_image(last_image), video.width, video.height)
+            reached, wanted = embed(list(map(shrunk, ends)))["subject"]
+            values["subject_with_last_image"] = max(reached @ wanted, 0)
         return {name: np.array(value) for name, value in values.items()}
 
     @cached_property

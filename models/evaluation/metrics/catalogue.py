@@ -7,6 +7,8 @@ from anialign.config.dimensions import DIMENSIONS
 
 REWARD, BUILT_IN, VBENCH, VIDEOSCORE, TRUTH = "AnimeReward", "Built-in measures", "VBench-I2V", "VideoScore", "Truth"
 JUDGES = "Judges that nothing trained on"
+ARRIVAL = "arrival"
+"""The reward's score that only a clip with a last image has."""
 
 
 @dataclass(frozen=True)
@@ -43,8 +45,10 @@ _RAW_MOTION = ("dynamic_degree", "camera_motion")
 MEASURES = {
     "reward": Measure(REWARD, "reward"),
     **{name: Measure(REWARD, name.replace("_", " "), SCORE_TOLERANCE) for name in DIMENSIONS},
+    ARRIVAL: Measure(REWARD, "arrival at the last image", SCORE_TOLERANCE),
     "subject_with_image": Measure(BUILT_IN, "subject, with the image", 0.01, True),
     "background_with_image": Measure(BUILT_IN, "background, with the image", 0.01, True),
+    "subject_with_last_image": Measure(BUILT_IN, "subject, with the last image", 0.01, True),
     "subject_over_time": Measure(BUILT_IN, "subject, over time", 0.01, True),
     "background_over_time": Measure(BUILT_IN, "background, over time", 0.01, True),
     "interpolation": Measure(BUILT_IN, "smoothness by interpolation", 0.005, True),

@@ -46,6 +46,7 @@ class Subject:
     prompt: str
     image: Path | None
     source: str = ""
+    last_image: Path | None = None
 
 
 def stranger_to(subjects: Sequence[Subject], number: int) -> Subject | None:

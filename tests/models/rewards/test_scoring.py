@@ -61,6 +61,17 @@ def test_a_typical_clip_gets_one_total_whichever_dimensions_it_lacks(reward):
         assert model.with_total(lacking)["reward"] == pytest.approx(0.5)
 
 
+def test_arrival_is_a_third_of_the_reward_and_leaves_a_clip_with_no_last_image_as_it_was(reward, drawn, tmp_path):
+    clip, prompt, image = drawn()
+    write_png(tmp_path / "own.png", read_frames(clip)[-1])
+    [plain] = reward.score(clip, prompt, image).to_dict("records")
+    table = reward.score([clip] * 3, prompt, image, [None, tmp_path / "own.png", drawn(7)[2]])
+    assert "arrival" not in plain
+    assert table.drop(columns="arrival").to_dict("records")[0] == plain
+    assert table["arrival"].tolist()[1:] == pytest.approx([1, 0], abs=0.2)
+    assert table["reward"][1:].tolist() == pytest.approx((2 * plain["reward"] + table["arrival"][1:]) / 3)
+
+
 def test_a_face_that_fills_the_frame_is_a_character(reward, drawn):
     scene = Scene.numbered(4)
     frames = np.ascontiguousarray(animate(scene, Faults(weak_motion=1))[:, 18:40, scene.x - 11 : scene.x + 11])
