@@ -16,7 +16,7 @@ from anialign.tasks.runtime.tracking import log_figures, tracked
 
 
 def run(settings: Settings) -> None:
-    store, train = open_store(settings), read_conditions("train")
+    store, train = open_store(settings), read_conditions("train", settings)
     if train:
         _warn_of_a_weak_reward()
     with tracked("calibrate", settings), atomic_write(workspace.SHORTCUTS) as folder:
@@ -33,7 +33,7 @@ def run(settings: Settings) -> None:
 
 
 def prefetch(settings: Settings, queue: WorkQueue, shard: Shard) -> None:
-    store, train = open_store(settings, queue), read_conditions("train")
+    store, train = open_store(settings, queue), read_conditions("train", settings)
     if shard == WHOLE:
         choose_shortcuts(store, train, settings, read_reward)
     elif conditions := shard.of(due_conditions(store, train, settings)):

@@ -18,7 +18,9 @@ NO_PROMPTS = "there are no training prompts (add some: anialign dataset add --pr
 
 
 def run(settings: Settings) -> None:
-    store, prompts = open_store(settings), len(read_conditions("train"))
+    store, prompts = open_store(settings), len(read_conditions("train", settings))
+    if prompts < (listed := len(read_conditions("train"))):
+        say(f"Sampling {prompts} of {listed} training prompts, as generate.prompts says.")
     with tracked("generate", settings, sampler_used(store.sampler)), atomic_write(workspace.CANDIDATES) as folder:
         candidates = _sample(settings, store, WHOLE)
         link_from_store(candidates.files, folder)
@@ -36,7 +38,7 @@ def prefetch(settings: Settings, queue: WorkQueue, shard: Shard) -> None:
 
 
 def _sample(settings: Settings, store: SampleStore, shard: Shard) -> Candidates:
-    if not (train := read_conditions("train")):
+    if not (train := read_conditions("train", settings)):
         return Candidates(empty_because=NO_PROMPTS)
     validation = read_conditions("validation")[: settings.finetune.validation_prompts]
     reward = partial(CompositeReward.from_folder, PREVIEW_REWARD)

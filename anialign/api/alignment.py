@@ -52,7 +52,7 @@ def train(
     if not training:
         raise UserError("train: there are no conditions to train on.")
     base = _starting_from_adapter(generator)
-    with generator.opened_store(training) as opened:
+    with generator.opened_store(training + watched) as opened:
         store = SampleStore(opened.folder, base)
         shortcuts, _ = choose_shortcuts(store, training, checked, lambda: reward.model)
         candidates = sample_candidates(store, training, watched, checked, shortcuts, lambda: reward.model)
@@ -117,6 +117,8 @@ def _checked(settings: Mapping[str, Any] | None, place: str, sections: tuple[str
     checked = Settings().changed(settings or {}, place)
     if unused := [name for name in settings or {} if name not in sections]:
         raise UserError(f"{place} does not use the settings under {unused[0]}. It takes {', '.join(sections)}.")
+    if checked.generate.prompts or checked.evaluate.prompts:
+        raise UserError(f"{place} uses all the conditions that it is given. Give it fewer, and leave `prompts` unset.")
     return checked
 
 

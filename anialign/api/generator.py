@@ -1,26 +1,35 @@
 """Sampling from Python: `Generator("cel-tiny").sample(conditions)`."""
 
+import math
 import shutil
 import tempfile
-from collections.abc import Iterable, Iterator, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from copy import copy
-from numbers import Integral
+from numbers import Integral, Real
 from os import PathLike
 from pathlib import Path
 from typing import Any, Self
 
+import pandas as pd
+
+from anialign.api.reward import Reward
 from anialign.config.settings import Settings
 from anialign.errors import UserError
 from anialign.io.files import atomic_write
 from anialign.io.images import read_image
 from anialign.io.video import read_frames
 from anialign.models.devices import Device, require_gpu
-from anialign.models.generators.spec import LazyGenerator
-from anialign.models.rewards.base import Sample, Take
-from anialign.models.sampling.store import Condition, Request, SampleStore
+from anialign.models.generators.spec import GeneratorSpec, LazyGenerator
+from anialign.models.rewards.base import Sample
+from anialign.models.sampling.best_of import Chosen, Order, best_clips
+from anialign.models.sampling.store import Condition, SampleStore
+from anialign.reports.destinations import check_writable
 
 File = str | PathLike[str]
+OTHER_SETTINGS = {"compute": ("offload", "compile", "cpu"), "evaluate": ("render",)}
+SEEDS = range(-(2**63), 2**64)
 
 
 class Generator:
@@ -29,21 +38,24 @@ class Generator:
     def __init__(
         self, model: File = "cel-tiny", *, device: Device = None, store: File | None = None, **settings: Any
     ) -> None:
-        """`settings` are those under `generator` in params.yaml, and `offload` and `compile`.
+        """`settings` are those under `generator` in params.yaml, and `offload`, `compile`, `cpu` and `render`.
 
         Clips and checkpoints are kept in the folder `store`, so that none is made twice. Without one, none is kept.
         """
-        compute = {name: settings.pop(name) for name in ("offload", "compile") if name in settings}
-        checked = Settings().changed({"generator": {"model": str(model), **settings}, "compute": compute}, "Generator")
+        others = {
+            section: {name: settings.pop(name) for name in names if name in settings}
+            for section, names in OTHER_SETTINGS.items()
+        }
+        checked = Settings().changed({"generator": {"model": str(model), **settings}, **others}, "Generator")
         self.base, self.store = LazyGenerator(checked.generator, checked.compute, device), store
+        self.sampler = self.base.rendering(checked.evaluate.render)
         self.adapter: Path | None = None
 
     @classmethod
-    def from_adapter(cls, adapter: File, *, device: Device = None, store: File | None = None) -> Self:
-        """Return the generator that an adapter folder was trained on, with that adapter."""
-        generator = cls.__new__(cls)
-        generator.base, generator.store = LazyGenerator.behind(Path(adapter), device=device), store
-        return generator.with_adapter(adapter)
+    def from_adapter(cls, adapter: File, *, device: Device = None, store: File | None = None, **settings: Any) -> Self:
+        """Return the generator that an adapter folder was trained on, with that adapter and any changed settings."""
+        trained_with = GeneratorSpec.behind(Path(adapter)).settings.model_dump()
+        return cls(device=device, store=store, **trained_with | settings).with_adapter(adapter)
 
     def with_adapter(self, adapter: File | None) -> Self:
         """Return this generator with another adapter, or with none. The two share their weights."""
@@ -53,52 +65,75 @@ class Generator:
             self.base.adapter(other.adapter)
         return other
 
-    def sample(self, conditions: Condition | Iterable[Condition], seeds: int | Iterable[int] = 0) -> list[Sample]:
-        """Return a clip in memory for each condition. One seed serves them all, or each has its own."""
+    def sample(
+        self,
+        conditions: Condition | Iterable[Condition],
+        seeds: int | Iterable[int] = 0,
+        *,
+        strength: float | Iterable[float] = 1,
+        best_of: int | Iterable[int] = 1,
+        reward: Reward | None = None,
+    ) -> list[Sample]:
+        """Return a clip in memory for each condition. One seed, strength or count serves all, or each has its own.
 
-        def loaded(take: Take, request: Request) -> Sample:
+        `strength` scales the adapter. `best_of` tries so many seeds from the given one on, and keeps the clip with the
+        highest `reward`.
+        """
+
+        def loaded(chosen: Chosen) -> Sample:
+            take = chosen.take
             first, last = (read_image(image) if image else None for image in (take.image, take.last_image))
-            name = f"{take.prompt[:60]!r}, seed {request.seed}"
-            return Sample(read_frames(take.clip), self.base.sampler.fps, take.prompt, first, last, name)
+            name = f"{take.prompt[:60]!r}, seed {chosen.seed}"
+            return Sample(read_frames(take.clip), self.sampler.fps, take.prompt, first, last, name)
 
-        requests = _requests(conditions, seeds)
-        with self._sampled(requests) as takes:
-            return list(map(loaded, takes, requests, strict=True))
+        with self._chosen(_orders(conditions, seeds, strength, best_of), reward) as clips:
+            return list(map(loaded, clips))
 
     def save(
-        self, conditions: Condition | Iterable[Condition], files: File | Iterable[File], seeds: int | Iterable[int] = 0
-    ) -> None:
-        """Write each condition's clip to its file, as MP4."""
-        requests, paths = _requests(conditions, seeds), [files] if isinstance(files, str | PathLike) else list(files)
-        if len(paths) != len(requests):
-            raise UserError(f"There are {len(requests)} conditions but {len(paths)} files. Give a file for each.")
-        for path in paths:
-            if Path(path).suffix.lower() not in (".mp4", ".m4v", ".mov") or Path(path).is_dir():
-                raise UserError(f"{path}: a clip is written as MP4. Name a file that ends in .mp4.")
-        with self._sampled(requests) as takes:
-            for take, path in zip(takes, paths, strict=True):
-                with atomic_write(Path(path)) as partial:
-                    shutil.copyfile(take.clip, partial)
+        self,
+        conditions: Condition | Iterable[Condition],
+        files: File | Iterable[File],
+        seeds: int | Iterable[int] = 0,
+        *,
+        strength: float | Iterable[float] = 1,
+        best_of: int | Iterable[int] = 1,
+        reward: Reward | None = None,
+    ) -> pd.DataFrame:
+        """Write the clips of `sample` to their files, as MP4. Return each one's `clip`, `seed` and any `reward`."""
+        orders = _orders(conditions, seeds, strength, best_of)
+        paths = list(map(Path, [files] if isinstance(files, str | PathLike) else files))
+        if len(paths) != len(orders):
+            raise UserError(f"There are {len(orders)} conditions but {len(paths)} files. Give a file for each.")
+        _check_clip_files(paths)
+        with self._chosen(orders, reward) as clips:
+            for chosen, path in zip(clips, paths, strict=True):
+                if not chosen.failed:
+                    with atomic_write(path) as partial:
+                        shutil.copyfile(chosen.take.clip, partial)
+        if failed := [str(path) for chosen, path in zip(clips, paths, strict=True) if chosen.failed]:
+            raise UserError(f"{', '.join(failed)}: not written, since the model sampled NaN. Try another seed.")
+        rows = [(str(path), chosen.seed, chosen.reward) for chosen, path in zip(clips, paths, strict=True)]
+        return pd.DataFrame(rows, columns=["clip", "seed", "reward"]).astype({"reward": float})
 
     @contextmanager
     def opened_store(self, conditions: Iterable[Condition]) -> Iterator[SampleStore]:
         """Yield the store, unless the model cannot take the conditions or cannot run here."""
         with nullcontext(self.store) if self.store else tempfile.TemporaryDirectory(prefix="anialign-") as folder:
-            store = SampleStore(Path(folder), self.base)
             for condition in conditions:
-                store.checked(condition)
-            if self.base.device is None and not self.base.preset.small:
-                require_gpu(self.base.settings.model, 'Only device="cpu"')
-            yield store
+                self.base.check_frames(condition.prompt, condition.image, condition.last_image)
+            if self.base.device is None and not (self.base.preset.small or self.base.compute.cpu):
+                require_gpu(self.base.settings.model, 'Only device="cpu", or the setting compute.cpu=true,')
+            yield SampleStore(Path(folder), self.base)
 
     @contextmanager
-    def _sampled(self, requests: Sequence[Request]) -> Iterator[list[Take]]:
-        with self.opened_store(request.condition for request in requests) as store:
-            samples = store.fetch(requests, "clips", self.base.adapter(self.adapter) if self.adapter else ())
-            yield [
-                sample.take(request.condition.prompt, store.folder)
-                for sample, request in zip(samples, requests, strict=True)
-            ]
+    def _chosen(self, orders: Sequence[Order], reward: Reward | None) -> Iterator[list[Chosen]]:
+        if not self.adapter and (scaled := [order.strength for order in orders if order.strength not in (0, 1)]):
+            raise UserError(f"A strength of {scaled[0]:g} would scale an adapter, and there is none.")
+        if any(order.best_of > 1 for order in orders) and not isinstance(reward, Reward):
+            raise UserError("best_of needs a reward to choose by, such as reward=Reward.load().")
+        with self.opened_store(order.condition for order in orders) as store:
+            adapter = self.base.adapter(self.adapter) if self.adapter else ()
+            yield best_clips(store.with_sampler(self.sampler), orders, adapter, reward.model if reward else None)
 
 
 def as_conditions(given: Condition | Iterable[Condition]) -> list[Condition]:
@@ -109,9 +144,29 @@ def as_conditions(given: Condition | Iterable[Condition]) -> list[Condition]:
     return conditions
 
 
-def _requests(given: Condition | Iterable[Condition], seeds: int | Iterable[int]) -> list[Request]:
+def _orders(given: Condition | Iterable[Condition], seeds: Any, strengths: Any, counts: Any) -> list[Order]:
     conditions = as_conditions(given)
-    numbers = list(seeds) if isinstance(seeds, Iterable) else [seeds] * len(conditions)
-    if len(numbers) != len(conditions) or not all(isinstance(seed, Integral) for seed in numbers):
-        raise UserError(f"Give one whole number as the seed, or one for each of the {len(conditions)} conditions.")
-    return [Request(condition, int(seed)) for condition, seed in zip(conditions, numbers, strict=True)]
+
+    def for_each(values: Any, is_sound: Callable[[Any], bool], wanted: str) -> list[Any]:
+        listed = list(values) if isinstance(values, Iterable) else [values] * len(conditions)
+        if len(listed) != len(conditions) or not all(map(is_sound, listed)):
+            raise UserError(f"Give one {wanted}, or one for each of the {len(conditions)} conditions.")
+        return listed
+
+    seeds = for_each(seeds, lambda seed: isinstance(seed, Integral), "whole number as the seed")
+    strengths = for_each(strengths, lambda one: isinstance(one, Real) and math.isfinite(one), "number as the strength")
+    counts = for_each(counts, lambda one: isinstance(one, Integral) and int(one) > 0, "count from 1 up as best_of")
+    orders = list(map(Order, conditions, map(int, seeds), map(float, strengths), map(int, counts), strict=True))
+    if outside := [request.seed for order in orders for request in order.requests if request.seed not in SEEDS]:
+        raise UserError(f"The seed {outside[0]} does not fit in 64 bits. Give a smaller one.")
+    return orders
+
+
+def _check_clip_files(paths: Sequence[Path]) -> None:
+    for path in paths:
+        if path.suffix.lower() not in (".mp4", ".m4v", ".mov") or path.is_dir():
+            raise UserError(f"{path}: a clip is written as MP4. Name a file that ends in .mp4.")
+        check_writable(path)
+    for path, count in Counter(path.resolve() for path in paths).items():
+        if count > 1:
+            raise UserError(f"{path}: {count} clips would be written to this file. Give each its own.")

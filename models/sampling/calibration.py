@@ -113,7 +113,13 @@ def choose_shortcuts(
             store.folder / _record_name(wanted, store),
             {"shortcuts": asdict(shortcuts), "evidence": calibration.evidence},
         )
-    if train and _is_wanted(settings, generator) and store.has(name := _record_name(wanted, store)):
+    return known_shortcuts(store, settings) if train else (generator.shortcuts(wanted), None)
+
+
+def known_shortcuts(store: SampleStore, settings: Settings) -> tuple[Shortcuts, str | None]:
+    """Return what `choose_shortcuts` does, going by any verdict in the store, and sampling nothing."""
+    generator, wanted = store.generator, settings.generate
+    if _is_wanted(settings, generator) and store.has(name := _record_name(wanted, store)):
         return generator.shortcuts(wanted, Shortcuts(**read_json(store.folder / name)["shortcuts"])), name
     return generator.shortcuts(wanted), None
 

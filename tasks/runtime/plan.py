@@ -10,11 +10,10 @@ from anialign.io.files import digest, read_json
 from anialign.models.generators import costs
 from anialign.models.generators.base import Shortcuts
 from anialign.models.generators.spec import GeneratorSpec
-from anialign.models.sampling.calibration import choose_shortcuts
-from anialign.models.sampling.store import Condition
+from anialign.models.sampling.calibration import known_shortcuts
 from anialign.reports.summary import duration_text
 from anialign.tasks.runtime.devices import process_count
-from anialign.tasks.runtime.inputs import open_store, read_reward
+from anialign.tasks.runtime.inputs import open_store
 from anialign.tasks.runtime.workload import Workload
 
 # A pass is an eighth of a measured training step, on which the card does this many operations a second. The rest are
@@ -86,7 +85,7 @@ def calibrated_shortcuts(settings: Settings) -> Shortcuts | None:
     """Return what calibration found for this model. Naming its verdict hashes the weights, so look for any first."""
     if not any(workspace.SAMPLES.glob("calibrations/*")):
         return None
-    shortcuts, verdict = choose_shortcuts(open_store(settings), [Condition("")], settings, read_reward)
+    shortcuts, verdict = known_shortcuts(open_store(settings), settings)
     return shortcuts if verdict else None
 
 
