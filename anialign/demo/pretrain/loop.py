@@ -18,7 +18,7 @@ def fit(
 ) -> None:
     """Train with Muon on the inner matrices and AdamW on the rest, going on from `checkpoint` if it exists.
 
-    Without `muon`, AdamW takes all. Muon works in bf16, which on a CPU that lacks it costs five times the rest of a step.
+    Without `muon`, AdamW takes all. Muon works in bf16, which on a CPU that lacks it costs five times all else.
     """
     inner = [p for name, p in model.named_parameters() if p.ndim > 1 and "block" in name and "norm" not in name]
     rest = [p for p in model.parameters() if all(p is not other for other in inner)]

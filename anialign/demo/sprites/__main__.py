@@ -57,16 +57,22 @@ def teach_last_frames(
 
 
 @app.command()
-def workspace(art: Path, model: Path, folder: Path) -> None:
-    """Make FOLDER a workspace with the world's prompts and simulated ratings. `anialign run` there aligns MODEL."""
+def workspace(
+    art: Path, model: Path, folder: Path, last_frames: bool = False, rated_shots: int = 64, train_prompts: int = 256
+) -> None:
+    """Make FOLDER a workspace with the world's prompts and simulated ratings. `anialign run` there aligns MODEL.
+
+    With --last-frames the shots are in-betweened, by a MODEL from `teach-last-frames`.
+    """
     from anialign.config.settings import Settings
-    from anialign.demo.sprites.dataset import settings_for, write_sprite_data
+    from anialign.demo.sprites.dataset import PROMPTS, RATED_SHOTS, settings_for, write_sprite_data
     from anialign.flows.preparation import create_workspace
     from anialign.io.files import refuse_full
 
     refuse_full(folder)
-    settings = Settings().changed(settings_for(model))
-    write_sprite_data(folder / "data", art, model)
+    settings = Settings().changed(settings_for(model, last_frames))
+    counts = RATED_SHOTS | {"train": rated_shots}, PROMPTS | {"train": train_prompts}
+    write_sprite_data(folder / "data", art, model, *counts, last_frames)
     with contextlib.chdir(folder):
         create_workspace(settings)
 

@@ -11,6 +11,8 @@ from pathlib import Path
 import cv2
 import numpy as np
 
+from anialign.demo.sprites.shots import HOLD
+
 RIGHT_ACTION = 0.8
 """A take gives an answer when its action is at least this like the answer's."""
 # In pixels. Action is judged on shapes, and drawing on the lines and patches within them.
@@ -35,6 +37,12 @@ class Match:
 def true_quality(frames: np.ndarray, prompt: str, image: Path) -> float:
     """Return the likeness to the nearest real clip, 0-1. This is the world's `evaluate.truth`."""
     return match_for(frames, image).quality
+
+
+def inbetween_quality(frames: np.ndarray, prompt: str, image: Path) -> float:
+    """Return the likeness of the frames before the last drawing. That one is given, and the reward looks for it."""
+    with np.load(answers_file(image)) as stored:
+        return nearest_answer(frames[:-HOLD], stored["answers"][:, :-HOLD], stored["scenery"]).quality
 
 
 def match_for(frames: np.ndarray, image: Path) -> Match:
