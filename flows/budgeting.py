@@ -27,7 +27,6 @@ from anialign.tasks.runtime.inputs import in_drawn_order, open_store, read_condi
 from anialign.tasks.runtime.plan import Plan, calibrated_shortcuts
 from anialign.workspace.processes import periodically
 
-LEDGER = workspace.REPORTS / "budget.json"
 UNITS = {"s": 1, "m": 60, "min": 60, "h": 3600, "d": 86400}
 SECONDS_BETWEEN_ENTRIES = 10
 # A part that was mostly cached, or had a stall, says little about the next.
@@ -47,10 +46,10 @@ class Ledger:
 
     @classmethod
     def read(cls) -> Self:
-        return cls(**read_json(LEDGER)) if LEDGER.exists() else cls()
+        return cls(**read_json(workspace.BUDGET)) if workspace.BUDGET.exists() else cls()
 
     def write(self) -> None:
-        write_json(LEDGER, asdict(self))
+        write_json(workspace.BUDGET, asdict(self))
 
 
 def budget_seconds(text: str) -> float | None:

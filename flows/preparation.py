@@ -2,6 +2,7 @@
 
 import re
 import shutil
+import tempfile
 import uuid
 from collections.abc import Callable
 from pathlib import Path
@@ -20,6 +21,7 @@ from anialign.flows.upgrade import repeated_work, upgrade_workspace
 from anialign.io.files import write_text
 from anialign.io.progress import say
 from anialign.tasks.code import as_yaml, code_hashes
+from anialign.tasks.runtime.idle import is_idle
 from anialign.tasks.runtime.outputs import restore_store
 from anialign.workspace.processes import is_dvc
 
@@ -47,15 +49,17 @@ def planned(settings: Settings, stages: list[Stage]) -> dict[str, str]:
     """Return the stages that these settings would run, with the reasons. The user's params.yaml is not written."""
     if not workspace.PARAMS.exists():
         write_settings(workspace.PARAMS, Settings())
-    hashes = workspace.CODE_HASHES.read_text() if workspace.CODE_HASHES.exists() else None
-    try:
-        _prepare_files(settings)
-        with pinned_params(settings_text(workspace.PARAMS, settings)):
-            return out_of_date(stages)
-    finally:
-        # A kill before this does no harm, since every run writes the hashes afresh.
-        if hashes:
-            write_text(workspace.CODE_HASHES, hashes)
+    with tempfile.TemporaryDirectory() as folder:
+        # With its time, which `anialign status` takes for that of the last run.
+        kept = shutil.copy2(workspace.CODE_HASHES, folder) if workspace.CODE_HASHES.exists() else None
+        try:
+            _prepare_files(settings)
+            with pinned_params(settings_text(workspace.PARAMS, settings)):
+                return out_of_date([stage for stage in stages if not is_idle(stage.name, settings)])
+        finally:
+            # A kill before this does no harm, since every run writes the hashes afresh.
+            if kept:
+                shutil.copy2(kept, workspace.CODE_HASHES)
 
 
 def _prepare_files(settings: Settings, tell: Callable[[str], None] = say) -> None:

@@ -194,6 +194,7 @@ def _fitted(settings: Settings, budget: str) -> Settings:
 
 def _rehearse(settings: Settings) -> bool:
     """Make the quick checks, and rehearse. Return whether there was a prompt to do so on."""
+    from anialign.flows.extra_stage import run_extra_stage
     from anialign.flows.preparation import prepare_run
     from anialign.tasks.runtime.delivery import reaching_mlflow
     from anialign.tasks.runtime.preflight import preflight
@@ -203,7 +204,7 @@ def _rehearse(settings: Settings) -> bool:
     with reaching_mlflow() as client:
         client.search_experiments(max_results=1)
     if workspace.PROMPTS.exists():
-        _run_stage("rehearse")
+        run_extra_stage("rehearse")
     return workspace.PROMPTS.exists()
 
 
@@ -219,6 +220,7 @@ def _dry_run(settings: Settings, target: str | None) -> None:
 
 
 def _pilot(settings: Settings, count: int, on_workers: bool) -> None:
+    from anialign.flows.extra_stage import run_extra_stage
     from anialign.flows.pending_settings import kept_if_finished
     from anialign.reports.summary import pilot_summary
 
@@ -226,26 +228,9 @@ def _pilot(settings: Settings, count: int, on_workers: bool) -> None:
         raise UserError("A pilot times the machine that it runs on. Run it on a GPU machine, or set compute.launcher.")
     with kept_if_finished(settings):
         _run_flow(settings, "calibrate", on_workers)
-        _run_stage("pilot", str(count))
+        run_extra_stage("pilot", str(count))
     report = read_json(workspace.PILOT_REPORT)
     print(f"{pilot_summary(report)}\n{report['recommendation']}\nNext: {report['next_command']}")
-
-
-def _run_stage(*arguments: str) -> None:
-    """Run a stage that is no part of the graph, on the devices that the others get."""
-    import subprocess
-
-    from anialign.tasks.runtime.delivery import delivering_for_stages
-    from anialign.tasks.runtime.devices import raise_for, stage_command
-    from anialign.workspace.processes import child_environment, stop_trees
-
-    say(f"▸ {arguments[0]}")
-    with delivering_for_stages():
-        process = subprocess.Popen(stage_command(arguments, None), env=child_environment())
-        try:
-            raise_for(process.wait())
-        finally:
-            stop_trees([process])
 
 
 COMMANDS = (demo, check, run, up, worker)

@@ -25,7 +25,7 @@ from anialign.workspace.processes import GRACE_SECONDS, OWNER, child_environment
 STOP_SIGNALS = signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGQUIT
 """torchrun takes these over, and does not give them back."""
 LAUNCHED = "ANIALIGN_LAUNCHED"
-JOINED = ("finetune", "rehearse")
+JOINED = ("finetune", "rehearse", "trial")
 """The stages whose processes train together."""
 # torchrun stops every process when one fails, which is right for training alone.
 OUTLIVING_A_FAILURE = ("sh", "-c", '"$@" || echo "A process was lost. The others take up its work." >&2', "sh")

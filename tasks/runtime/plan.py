@@ -15,6 +15,7 @@ from anialign.reports.summary import duration_text
 from anialign.tasks.runtime.devices import process_count
 from anialign.tasks.runtime.inputs import open_store
 from anialign.tasks.runtime.workload import Workload
+from anialign.workspace.disk import size_text
 
 # A pass is an eighth of a measured training step, on which the card does this many operations a second. The rest are
 # guesses: decoding in passes, and the others in seconds.
@@ -168,7 +169,3 @@ class Plan:
             ("GPU memory", f"about {size_text(device)} on each"),
             ("memory", f"about {size_text(host.total)} for {processes} process(es) on a machine, {more}"),
         ]
-
-
-def size_text(count: float) -> str:
-    return f"{count / 1e9:,.1f} GB" if count > 1e8 else f"{count / 1e6:.0f} MB"

@@ -20,10 +20,11 @@ from anialign.models.hub import downloaded_bytes, model_folder
 from anialign.models.rewards.anime.backbones.presets import backbones_for
 from anialign.tasks.code import reward_settings
 from anialign.tasks.runtime.devices import process_count
-from anialign.tasks.runtime.plan import Plan, size_text
+from anialign.tasks.runtime.plan import Plan
+from anialign.workspace.disk import size_text
 from anialign.workspace.processes import periodically
 
-GENERATOR_STAGES = ("calibrate", "generate", "finetune", "evaluate", "pilot", "rehearse")
+GENERATOR_STAGES = ("calibrate", "generate", "finetune", "evaluate", "pilot", "rehearse", "sweep")
 SECONDS_BETWEEN_LINES = 10
 
 

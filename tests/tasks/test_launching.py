@@ -30,7 +30,7 @@ def test_two_processes_train_the_weights_that_one_does(copied, shell, parallelis
     shutil.rmtree(copied / "samples/adapters")
     change(copied, compute={"processes": 2, "parallelism": parallelism})
     client = MlflowClient(f"sqlite:///{copied}/mlflow.db")
-    earlier = client.search_runs(["1"], "run_name = 'finetune@gapo'")
+    earlier = client.search_runs(["1"], "tags.stage = 'finetune@gapo'")
     shell("anialign", "stage", "finetune", "gapo", cwd=copied)
     together = load_file(copied / ADAPTER)
     # These start at zero, so all of them is what was learned.
@@ -38,7 +38,7 @@ def test_two_processes_train_the_weights_that_one_does(copied, shell, parallelis
         torch.cat([weights[key].flatten() for key in alone if "lora_B" in key]) for weights in (alone, together)
     )
     assert (one - two).norm() < 0.01 * one.norm()
-    runs = client.search_runs(["1"], "run_name = 'finetune@gapo'")
+    runs = client.search_runs(["1"], "tags.stage = 'finetune@gapo'")
     assert (len(runs) - len(earlier), len(client.get_metric_history(runs[0].info.run_id, "loss"))) == (1, 4)
 
 
@@ -84,7 +84,7 @@ def test_sigterm_checkpoints_and_an_unreachable_mlflow_loses_no_metric(copied, s
 
     shell(*command, cwd=copied)
     client = MlflowClient(f"sqlite:///{copied}/mlflow.db")
-    resumed, stopped = client.search_runs(["1"], "run_name = 'finetune@gapo'")[:2]
+    resumed, stopped = client.search_runs(["1"], "tags.stage = 'finetune@gapo'")[:2]
     whole, first = (
         sorted((metric.step, metric.value) for metric in client.get_metric_history(run.info.run_id, "loss"))
         for run in (resumed, stopped)
