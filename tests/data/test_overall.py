@@ -90,7 +90,7 @@ def test_a_pick_is_an_overall_vote_only():
 def checked(kind, rows):
     """Return a table as the checks leave it, for files that need not exist."""
     table = Table.of(Path(f"{kind}.csv"), rows)
-    for name in ("image",) if kind == "prompts" else ("clip", "image"):
+    for name in ("image", "last_image") if kind == "prompts" else ("clip", "image", "last_image"):
         table.rows[f"{name}_path"] = table.rows[f"{name}_digest"] = table.rows[name]
     table.rows = table.rows.assign(**{f"{name}_value": 3.0 for name in (*DIMENSIONS, "overall")})
     return kind, table
