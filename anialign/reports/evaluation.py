@@ -35,7 +35,7 @@ def evaluation_page(
             "in_short": {
                 "What it gains": gains(results, measures),
                 "What it costs": costs(results, measures, clips["rows"][0]["gain"]),
-                "Who judged": judges(results, baseline),
+                "Who judged": judges(results, baseline, is_trained_on=training is not None),
             },
             "columns": columns,
             "groups": measure_groups(evaluation, measures),

@@ -56,11 +56,14 @@ def _clear_changes(
     return "; ".join(f"{title} {changes[title]:+.3f}" for title in sorted(changes, key=lambda t: -abs(changes[t])))
 
 
-def judges(results: Mapping[str, Any], baseline: str) -> list[str]:
-    lines = [
-        f"It wins {results['win_rate']['mean']:.0%} against the baseline by the reward that it was trained on, "
-        "which flatters it."
-    ]
+def judges(results: Mapping[str, Any], baseline: str, is_trained_on: bool) -> list[str]:
+    """`is_trained_on` says that training is known to have used this reward. A library call may give any other."""
+    judge = (
+        "the reward that it was trained on, which flatters it"
+        if is_trained_on
+        else "the reward. If it was trained on that reward, this flatters it"
+    )
+    lines = [f"It wins {results['win_rate']['mean']:.0%} against the baseline by {judge}."]
     witnesses = list(results["confirmed_by"].values())
     count = f"{len(witnesses)} measure{'s' * (len(witnesses) > 1)}"
     lines.append(

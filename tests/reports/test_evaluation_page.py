@@ -34,7 +34,7 @@ def test_it_opens_with_the_verdict_its_costs_the_judge_and_large_clips(tuned, re
     gains, costs, judge = page.locator(".in-short section").all_inner_texts()
     assert "17 of 20 prompts got better" in gains and "smoothness +0.20" in gains
     assert "3 of 20 prompts got worse, the worst by 0.05" in costs and "Clearly down: appeal -0.01" in costs
-    assert "wins 85% against the baseline by the reward that it was trained on" in judge
+    assert "wins 85% against the baseline by the reward. If it was trained on that reward, this flatters it" in judge
     assert "No person has voted" in judge
     clip = page.locator("video").first.bounding_box()
     assert clip["y"] < 768 - 150 and clip["width"] > 600
@@ -167,6 +167,7 @@ def test_a_workspaces_report_has_its_curves_and_plays_the_rewards_mistakes(finis
     page = opened((finished / "reports/report.html").read_text(), phone=True)
     assert page.locator("h1").inner_text().startswith("Nothing is promoted")
     assert page.get_by_text("ratings behind this reward are simulated").is_visible()
+    assert page.get_by_text("by the reward that it was trained on").is_visible()
     plays(page.locator("article").first)
     assert page.locator("article").first.locator("video").count() == len(rows[0]["variants"])
     page.evaluate("for (const fold of document.querySelectorAll('details')) fold.open = true")
