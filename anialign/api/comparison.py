@@ -45,7 +45,7 @@ def cases_from(prompts: Path, folders: Sequence[Path]) -> list[Case]:
             ]
             for variant, found in clips.items()
         }
-        cases.append(Case(prompt, image, takes))
+        cases.append(Case(prompt, image, takes, last_image=last_image))
     for variant in clips:
         if lacking := sum(not case.clips(variant) for case in cases):
             say(f"{variant} has no clip for {lacking} of {len(cases)} prompts.")

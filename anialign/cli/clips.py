@@ -51,6 +51,7 @@ def score(
     sources: Annotated[list[Path], Argument(metavar="CLIP…|FOLDER|TABLE")],
     prompt: Annotated[str, Option(metavar="TEXT", help="For clips that have none of their own.")] = "",
     image: Annotated[Path | None, Option(metavar="FILE", help="The start image, likewise.")] = None,
+    last_image: Annotated[Path | None, Option(metavar="FILE", help="The last key frame, likewise.")] = None,
     reward: Annotated[
         str | None, Option(metavar="DIR|URI", help="A trained reward. Without one, the default heads score.")
     ] = None,
@@ -70,10 +71,10 @@ def score(
         check_scores_file(out, sources)
     if html:
         check_scores_page(html)
-    clips = list_clips(sources, prompt, image)
+    clips = list_clips(sources, prompt, image, last_image)
     scorer = _load_reward(reward, characters, assignments or [])
     warnings.showwarning = lambda message, *_, **__: say(str(message))
-    parts = ("clip", "prompt", "image")
+    parts = ("clip", "prompt", "image", "last_image")
     table = scorer.score(*([getattr(listed, part) for listed in clips] for part in parts))
     table["clip"] = [listed.name for listed in clips]
     errors = [error for error in dict.fromkeys(table["error"]) if error]
