@@ -3,6 +3,7 @@
 import csv
 import os
 import shutil
+import sys
 from collections.abc import Iterator, Mapping
 from concurrent.futures import ProcessPoolExecutor
 from multiprocessing import get_context
@@ -83,6 +84,8 @@ def _counts() -> dict[str, int]:
         with table.open(encoding="utf-8", errors="replace", newline="") as file:
             return max(sum(map(any, csv.reader(file))) - 1, 0)
 
+    # A quote that is never closed makes one field of the rest of the file, which is for a run to refuse.
+    csv.field_size_limit(sys.maxsize)
     counts = {name: rows(table) if table.exists() else 0 for name, table in TABLES.items()}
     if not workspace.ANSWERS.exists():
         return counts | {ANSWERS: len(logged_answers())}

@@ -33,7 +33,9 @@ def run(_: Settings) -> None:
     write_text(TABLE, "\n".join([*_table(trials, results), *conclusion(results), *simulated]) + "\n")
     started = time.strftime("%Y-%m-%d %H:%M:%S")
     for label, result in results.items():
-        with tracked("sweep", trials[label], label=label, sweep=started, adapter=result["key"]):
+        # MLflow's list of runs shows only the start of a name.
+        short = " ".join(assignment.partition(".")[2] for assignment in label.split())
+        with tracked("sweep", trials[label], label=short, sweep=started, adapter=result["key"]):
             log_figures(result)
             log_files(TABLE)
 

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import mlflow
+from mlflow.models import infer_signature
 
 from anialign import workspace
 from anialign.config.dimensions import OVERALL
@@ -19,6 +20,7 @@ from anialign.models.evaluation.gate import LOST, UNDECIDED
 from anialign.models.generators.spec import GeneratorSpec, adapter_content
 from anialign.models.hub import SUFFIXES
 from anialign.reports.summary import interval_text, verdict
+from anialign.tasks.register.generator_model import OPTIONS
 from anialign.tasks.register.reward_gate import judge_reward
 from anialign.tasks.runtime.delivery import delivered_run, reaching_mlflow
 from anialign.tasks.runtime.inputs import sampler_used
@@ -145,6 +147,8 @@ def _version(model: Registered, run: str, files: Mapping[str, Path], content: st
             name=model.name,
             python_model=str(MODEL_FILES[model.name]),
             artifacts={key: str(path) for key, path in files.items()},
+            # MLflow drops the `params` of `predict` that the signature does not list.
+            signature=infer_signature(params=OPTIONS) if model.name == GENERATOR_NAME else None,
             pip_requirements=[f"{library}=={version(library)}" for library in LIBRARIES],
         )
     return str(

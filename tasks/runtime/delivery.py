@@ -141,6 +141,4 @@ def experiment_id(client: Any) -> str:
     if found := client.get_experiment_by_name(EXPERIMENT):
         return found.experiment_id
     embedded = workspace.tracking_uri() == f"{SQLITE}{Path.cwd() / 'mlflow.db'}"
-    # Without this tag, MLflow opens the experiment on its pages for language models.
-    kind = {"mlflow.experimentKind": "custom_model_development"}
-    return client.create_experiment(EXPERIMENT, f"{SCHEME}mlruns" if embedded else None, kind)
+    return client.create_experiment(EXPERIMENT, f"{SCHEME}mlruns" if embedded else None)

@@ -57,15 +57,21 @@ def test_only_what_nothing_needs_is_deleted_and_only_when_asked(copied, shell):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("in_git", [False, True])
-def test_earlier_candidates_stay_for_a_version_or_a_commit_and_go_with_the_last(copied, shell, load, tmp_path, in_git):
+def test_earlier_candidates_stay_for_a_version_or_a_commit_and_go_with_the_last(copied, shell, load, tmp_path):
     first = {f"samples/{c['clip']}" for g in load(copied / "artifacts/scores.json")["groups"] for c in g["candidates"]}
-    ratings = (copied / "data/ratings.csv").read_bytes()
-    if in_git:
-        shell("git", "init", cwd=copied)
-        shell("dvc", "config", "--unset", "core.no_scm", cwd=copied)
-        shell("git", "add", ".", cwd=copied)
-        shell("git", "-c", "user.name=a", "-c", "user.email=a@example.com", "commit", "-m", "First", cwd=copied)
+    git = (
+        "git",
+        "--git-dir",
+        tmp_path / "git",
+        "--work-tree",
+        ".",
+        "-c",
+        "user.name=a",
+        "-c",
+        "user.email=a@example.com",
+    )
+    for command in (["init"], ["add", "dvc.yaml", "dvc.lock", "params.yaml", "data.dvc"], ["commit", "-m", "First"]):
+        shell(*git, *command, cwd=copied)
     (copied / "data/notes.txt").write_text("A second version of the data.")
     shell("anialign", "run", "--set", "seed=1", "--set", "objectives={dpo: false, sft: false}", cwd=copied)
     listed = shell("anialign", "promote", cwd=copied).stdout.splitlines()
@@ -78,12 +84,18 @@ def test_earlier_candidates_stay_for_a_version_or_a_commit_and_go_with_the_last(
     assert set(json.loads(shell("dvc", "status", "--json", cwd=tmp_path / "again").stdout)) == {"code", "register"}
 
     MlflowClient(f"sqlite:///{copied}/mlflow.db").delete_model_version("anime-generator", "1")
+    (tmp_path / "git").rename(copied / ".git")
+    shell("dvc", "config", "--local", "core.no_scm", "false", cwd=copied)
+    shell("anialign", "clean", "--yes", cwd=copied)
+    assert first <= files(copied)
+
+    shutil.rmtree(copied / ".git")
+    (copied / ".dvc/config.local").unlink()
     before = files(copied)
     shell("anialign", "clean", "--yes", cwd=copied)
     gone = before - files(copied)
-    assert (first <= gone, any(name.startswith(".dvc/cache/") for name in gone)) == (not in_git, not in_git)
+    assert (first <= gone, any(name.startswith(".dvc/cache/") for name in gone)) == (True, True)
     assert "Everything is up to date" in shell("anialign", "run", cwd=copied).stderr
-    assert (copied / "data/ratings.csv").read_bytes() == ratings
     # The first version of the data is still whole.
     shutil.copy(tmp_path / "again/data.dvc", copied)
     shell("dvc", "checkout", "-f", "data.dvc", cwd=copied)

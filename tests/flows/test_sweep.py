@@ -86,7 +86,7 @@ def test_a_sweep_changes_nothing_even_if_stopped_and_a_run_takes_its_adapter(cop
     runs = {run.data.params["finetune.steps"]: run.data for run in client.search_runs(["1"], "tags.stage = 'sweep'")}
     # Training has measured the same gain, with the weights in memory.
     gain = load(copied / "artifacts/adapters/gapo/adapter.json")["validation_gain"]
-    assert runs["4"].metrics["validation_gain"] == pytest.approx(gain, abs=0.005)
+    assert runs["4"].metrics["validation_gain"] == pytest.approx(gain, abs=1e-4)
     assert re.search(rf"steps=12 mine.min_gap=0 +\{runs['12'].metrics['validation_gain']:+.3f}", done.stdout)
 
     said = shell("anialign", "run", "finetune@gapo", "--set", "finetune.steps=12", cwd=copied).stderr
