@@ -102,7 +102,10 @@ def evaluate(
     with generator.opened_store(held_out) as store:
         evaluation = Contenders(store, {name: generator.adapter}, checked).evaluate(held_out, reward.model, name)
         if html:
-            write_text(Path(html), evaluation_page(evaluation.report, evaluation.cases, evaluation.measured, name))
+            # The page may link to clips only if they outlast this call.
+            folder = Path(html).parent if generator.store else None
+            page = evaluation_page(evaluation.report, evaluation.cases, evaluation.measured, name, folder=folder)
+            write_text(Path(html), page)
     return evaluation.report
 
 

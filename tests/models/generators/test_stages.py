@@ -41,5 +41,5 @@ def test_train_evaluate_and_export(folder_of, stock_of, style_lora, drawn, brigh
 def test_the_finetune_stage_logs_its_validation_clips(finished, monkeypatch):
     monkeypatch.chdir(finished)
     client = MlflowClient(workspace.tracking_uri())
-    runs = client.search_runs(["1"], "run_name = 'finetune@gapo'")
+    runs = client.search_runs(["1"], "tags.stage = 'finetune@gapo'")
     assert any(client.list_artifacts(run.info.run_id, "samples/step-00004") for run in runs)

@@ -22,11 +22,12 @@ from anialign.flows.form import Form
 from anialign.io.video import write_video
 from anialign.models.evaluation.gate import checks_of
 from anialign.models.evaluation.measuring import Case, measure
+from anialign.models.evaluation.ranking import ranking
 from anialign.models.evaluation.results import results
 from anialign.models.rewards import client
 from anialign.models.rewards.base import Take
 from anialign.models.rewards.composite import CompositeReward
-from anialign.reports.evaluation import evaluation_page
+from anialign.reports.comparison import comparison_page
 from anialign.tasks.code import code_hashes
 
 KEY = "sk-hush/7f3a9c"
@@ -322,8 +323,8 @@ def test_a_held_out_judge_stops_a_model_that_the_reward_prefers(tmp_path):
         ("open", "the judge idle scored fewer than 20 of the test prompts"),
         ("failed", "the judge strict fell by 0.300, past its tolerance of 0.02"),
     ]
-    page = evaluation_page(
-        report | {"ranking": ["new", "old"], "reasons": [], "simulated_ratings": False}, [], measured, "new"
+    page = comparison_page(
+        {"prompts": 20, "simulated_ratings": False, "bad_clips": [], **ranking(measured)}, cases, measured, tmp_path
     )
     assert "judge: house-vlm" in page.partition("Judges that nothing trained on")[2]
 
