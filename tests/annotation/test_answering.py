@@ -97,9 +97,11 @@ def test_a_vote_is_for_what_was_on_screen_though_a_change_of_name_or_mode_fails(
     assert vote.content["duel"] == {"left": left, "right": right, "outcome": 1}
 
 
-@pytest.mark.parametrize("fault", ["hangs", "fails"])
+@pytest.mark.parametrize("fault", [pytest.param("hangs", marks=pytest.mark.slow), "fails"])
 def test_on_a_phone_the_clip_and_any_message_stay_in_view(rater, fault):
     mika = rater(viewport=PHONE, has_touch=True, is_mobile=True)
+    mika.button("2", row="Motion").dblclick()
+    assert mika.marks == ["2"]
     mika.button("4", row="Character").tap()
     mika.page.route("**/api/answer", lambda route: route.fulfill(status=500) if fault == "fails" else None)
     mika.button("Save").tap()
@@ -107,6 +109,7 @@ def test_on_a_phone_the_clip_and_any_message_stay_in_view(rater, fault):
     for part in (mika.message, mika.page.locator("video")):
         expect(part).to_be_in_viewport(ratio=1)
     assert mika.page.locator("video").bounding_box()["width"] > 0.9 * PHONE["width"]
+    mika.page.unroute_all(behavior="ignoreErrors")
 
 
 @pytest.mark.parametrize(

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from playwright.sync_api import expect
 from rating_page import MAKERS, SHOTS, serving, stored
+from real_clips import WIDTH
 from safetensors.numpy import save_file
 
 from anialign import workspace
@@ -66,7 +67,10 @@ def test_pick_fills_a_full_hd_screen_turns_plainly_to_the_worst_and_outlives_a_r
     mika.wait()
     shown, question, videos = mika.clips(), mika.page.locator("#form h2"), mika.page.locator("video")
     assert [video.bounding_box()["width"] > 720 for video in videos.all()] == [True] * 4
-    assert videos.evaluate_all("videos => videos.every(video => video.poster)")
+    poster = (
+        "video => fetch(video.poster).then(reply => reply.blob()).then(createImageBitmap).then(image => image.width)"
+    )
+    assert videos.first.evaluate(poster) == WIDTH
     expect(question).to_have_text("Which take is best?")
     colour = question.evaluate("heading => getComputedStyle(heading).color")
     videos.nth(2).dblclick()
@@ -116,14 +120,15 @@ def test_an_unreadable_clip_cannot_be_scored_and_is_reopened_once_mended_and_new
     assert (mika.page.request.post(f"{mika.page.url}api/answer", data=answer).status, stored()) == (422, [])
     mika.keys("s")
     shutil.copy("data/wan_bird2.mp4", "data/broken.mp4")
-    mika.click("Reopen 1 skipped")
+    mika.click(r"Skipped \(1\)")
     mika.keys("3", "Enter")
-    expect(mika.page.get_by_text("That is all for now")).to_be_visible()
+    expect(mika.page.get_by_text("This mode is done")).to_be_visible()
     workspace.CLIPS.write_text("clip\nbroken.mp4\nveo_pool1.mp4\n")
     expect(mika.page.locator("#count")).to_have_text("1 done, 1 left", timeout=15_000)
     assert mika.clips() == ["veo_pool1"]
 
 
+@pytest.mark.slow
 def test_a_clip_that_only_the_browser_fails_on_cannot_be_scored(rater):
     mika = rater()
     mika.page.route("**/media/*", lambda route: route.fulfill(body=b"not a clip"))
@@ -134,6 +139,7 @@ def test_a_clip_that_only_the_browser_fails_on_cannot_be_scored(rater):
     assert not stored()
 
 
+@pytest.mark.slow
 def test_an_answer_is_kept_though_a_run_replaces_the_candidates_meanwhile(rater):
     mika = rater(mode="Pick")
     shown = mika.clips()

@@ -156,6 +156,7 @@ def test_two_clips_flip_in_one_place_and_a_clip_or_the_start_image_fills_the_win
     assert page.evaluate("boxes('figure')") == apart
 
 
+@pytest.mark.slow
 def test_only_players_on_screen_load_and_the_page_does_not_jump(open_player):
     page = open_player("wan", "veo", attributes="autoplay", rows=150)
 

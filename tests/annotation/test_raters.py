@@ -98,6 +98,7 @@ def test_a_pick_and_a_duel_on_one_pair_are_one_vote():
     assert Collection.of_workspace(Settings()).rows("votes")["overall"].tolist() == ["right"]
 
 
+@pytest.mark.slow
 def test_a_removed_rater_is_told_and_their_clips_go_to_others_without_a_restart(rater):
     mika = rater(mode="Pick")
     mika.keys("1", "2")

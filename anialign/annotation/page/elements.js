@@ -9,7 +9,9 @@ export function make(tag, properties, ...children) {
 }
 
 /** Return a button that shows its key. A click does not focus it, so Space and Enter keep their meanings. */
-export function button(label, onclick, { key, ...properties } = {}) {
+export function button(label, action, { key, ...properties } = {}) {
+  // The second half of a double click may land on a row that has just scrolled into that place.
+  const onclick = event => event.detail > 1 || action();
   const hint = key && make("kbd", { ariaHidden: true }, key);
   return make("button", { type: "button", onclick, onmousedown: event => event.preventDefault(), ...properties }, label, hint);
 }

@@ -57,6 +57,7 @@ function drawHeader({ screen, progress: { done, left, modes } }) {
 
 function drawFooter({ screen, form, receipt, progress: { last, skipped } }) {
   const hasInput = form?.history.length;
+  document.querySelector("footer").hidden = false;
   update("saved", ...receipt ? [
     receipt.picture && make("img", { src: receipt.picture, alt: "" }),
     make("b", { className: receipt.text === "saved" ? "good" : "warn" }, text(receipt.text)),
