@@ -51,7 +51,7 @@ class Undo(Visit):
 
 
 class RatingService:
-    """This holds the state behind the page. One lock orders the raters' requests, and no clip is read while it is held."""
+    """This holds the state behind the page. One lock orders the requests, and no clip is decoded under it."""
 
     def __init__(self, settings: Settings, study: Study, simulated: bool, secret: str) -> None:
         self.settings, self.study, self.simulated, self.secret = settings, study, simulated, secret

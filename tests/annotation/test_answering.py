@@ -40,10 +40,18 @@ def test_the_last_row_first_saves_nothing_and_a_double_click_answers_once(rater)
     mika = rater()
 
     def double_click(button):
-        box = button.bounding_box()
-        for _ in range(2):
-            mika.page.mouse.click(box["x"] + 9, box["y"] + 9)
-            mika.page.wait_for_timeout(200)
+        """The second click lands just after the next item has appeared, which is the worst case."""
+        button.evaluate("""async button => {
+          const { x, y } = button.getBoundingClientRect(), main = document.querySelector("main");
+          button.click();
+          await new Promise(shown => {
+            const { item } = main.dataset;
+            new MutationObserver(() => main.dataset.item === item || shown()).observe(main, { attributes: true });
+          });
+          await document.querySelector("#stage clip-player").ready;
+          await new Promise(later => setTimeout(later, 150));
+          document.elementFromPoint(x + 9, y + 9).click();
+        }""")
         mika.wait()
 
     mika.click("2", row="Character")
