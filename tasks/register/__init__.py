@@ -1,5 +1,6 @@
 """Stage: register the reward and the adapter in MLflow, and move `champion` where it is earned."""
 
+import warnings
 from collections.abc import Mapping
 from importlib.metadata import version
 from pathlib import Path
@@ -142,7 +143,9 @@ def _version(model: Registered, run: str, files: Mapping[str, Path], content: st
     """Register the files, and return the version's number. The same content never makes a second version."""
     if known := model.client.search_model_versions(f"name = '{model.name}' and tags.content = '{content}'"):
         return str(known[0].version)
-    with mlflow.start_run(run):
+    with mlflow.start_run(run), warnings.catch_warnings():
+        # MLflow would run the model on an example, which takes a GPU and minutes.
+        warnings.filterwarnings("ignore", ".*An input example was not provided")
         logged = mlflow.pyfunc.log_model(
             name=model.name,
             python_model=str(MODEL_FILES[model.name]),
