@@ -7,7 +7,7 @@ import sys
 
 import typer
 
-from anialign.cli import clips, datasets, rating, registry, running, sweeping, upkeep, workspaces
+from anialign.cli import clips, datasets, generation, rating, registry, running, sweeping, upkeep, workspaces
 from anialign.config.environment import QUIET, apply_defaults
 from anialign.errors import RunError, UserError, shortage
 from anialign.io.progress import say
@@ -19,7 +19,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for module in (workspaces, running, sweeping, upkeep, clips, rating, registry):
+for module in (workspaces, running, sweeping, upkeep, generation, clips, rating, registry):
     for command in module.COMMANDS:
         app.command()(command)
 app.add_typer(datasets.dataset, name="dataset")
