@@ -1,47 +1,60 @@
 """Draws the README's two pictures from a finished demo: python docs/write_pictures.py DIR"""
 
-import io
 import os
 import shutil
 import sys
 from pathlib import Path
 
-import numpy as np
 from PIL import Image, ImageDraw
 from playwright.sync_api import sync_playwright
 
 from anialign import workspace
+from anialign.demo.scene import FPS
 from anialign.io.files import read_json
 from anialign.io.video import read_frames
 
-DOCS, SIDE, LABEL, VARIANTS = Path(__file__).resolve().parent, 128, 56, {"before": "baseline", "after": "gapo"}
-os.chdir(sys.argv[1])
+DOCS, VARIANTS = Path(__file__).resolve().parent, {"before": "baseline", "after": "gapo"}
+SIDE, GAP, LEFT, TOP = 96, 6, 62, 28
+PAPER, INK = "#f7f5f0", "#22242a"
 
-prompts = [row["variants"] for row in read_json(workspace.EVALUATION)["by_prompt"]]
-ranked = sorted(prompts, key=lambda variants: variants["gapo"]["gain"])
-shown = ranked[len(ranked) // 2 - 1 :][:3] + ranked[-3:]
-rows = [
-    np.concatenate([read_frames(Path(case[name]["clips"][0])) for case in shown], axis=2) for name in VARIANTS.values()
-]
-pictures = []
-for frame in np.concatenate(rows, axis=1):
-    picture = Image.new("RGB", (LABEL + SIDE * len(shown), 2 * SIDE), "white")
-    picture.paste(Image.fromarray(frame).resize((SIDE * len(shown), 2 * SIDE), Image.Resampling.LANCZOS), (LABEL, 0))
-    for row, label in enumerate(VARIANTS):
-        ImageDraw.Draw(picture).text((4, SIDE * row + SIDE // 2), label, "black", anchor="lm", font_size=15)
-    pictures.append(picture)
-pictures[0].save(DOCS / "before-after.gif", save_all=True, append_images=pictures[1:], duration=125, loop=0)
 
-with sync_playwright() as playwright:
-    page = playwright.chromium.launch(executable_path=shutil.which("chromium")).new_page(
-        viewport={"width": 1200, "height": 1000}
-    )
-    page.goto(workspace.REPORT_PAGE.resolve().as_uri())
-    for player in page.locator("[data-section=typical] clip-player[autoplay]").all():
-        player.evaluate("player => player.seek(6)")
-    cards = page.locator("[data-section=typical]").evaluate("cards => cards.getBoundingClientRect().bottom")
-    shot = page.screenshot(clip={"x": 0, "y": 0, "width": 1200, "height": cards + 16})
-# A palette keeps the file small.
-Image.open(io.BytesIO(shot)).convert("RGB").quantize(method=Image.Quantize.MAXCOVERAGE, kmeans=2).save(
-    DOCS / "report.png", optimize=True
-)
+def draw_before_and_after(path: Path) -> None:
+    prompts = [row["variants"] for row in read_json(workspace.EVALUATION)["by_prompt"]]
+    ranked = sorted(prompts, key=lambda variants: variants["gapo"]["gain"])
+    groups = {"typical prompts": ranked[len(ranked) // 2 - 1 :][:3], "best gains": ranked[-3:]}
+    pitch, clips = SIDE + GAP, {}
+    sheet = Image.new("RGB", (LEFT + 6 * pitch + 2 * GAP, TOP + 2 * pitch), PAPER)
+    draw = ImageDraw.Draw(sheet)
+    for row, (label, variant) in enumerate(VARIANTS.items()):
+        draw.text((GAP, TOP + row * pitch + SIDE // 2), label, INK, anchor="lm", font_size=15)
+        for group, (heading, shown) in enumerate(groups.items()):
+            left = LEFT + group * (3 * pitch + 2 * GAP)
+            if not row:
+                draw.text((left, TOP // 2), heading, INK, anchor="lm", font_size=15)
+            for column, variants in enumerate(shown):
+                clips[left + column * pitch, TOP + row * pitch] = read_frames(Path(variants[variant]["clips"][0]))
+    pictures = []
+    for frames in zip(*clips.values(), strict=True):
+        for corner, frame in zip(clips, frames, strict=True):
+            sheet.paste(Image.fromarray(frame).resize((SIDE, SIDE), Image.Resampling.LANCZOS), corner)
+        pictures.append(sheet.copy())
+    pictures[0].save(path, save_all=True, append_images=pictures[1:], duration=1000 / FPS, loop=0)
+
+
+def shoot_report(path: Path) -> None:
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
+        page = browser.new_page(viewport={"width": 1100, "height": 1200})
+        page.goto(workspace.REPORT_PAGE.resolve().as_uri())
+        cards = page.locator("[data-section=typical]")
+        for player in cards.locator("clip-player[autoplay]").all():
+            player.evaluate("player => player.seek(6)")
+        bottom = cards.evaluate("cards => cards.getBoundingClientRect().bottom")
+        page.screenshot(path=path, clip={"x": 0, "y": 0, "width": 1100, "height": bottom + 16})
+    Image.open(path).convert("RGB").save(path, optimize=True)
+
+
+if __name__ == "__main__":
+    os.chdir(sys.argv[1])
+    draw_before_and_after(DOCS / "before-after.gif")
+    shoot_report(DOCS / "report.png")

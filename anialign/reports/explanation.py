@@ -18,6 +18,7 @@ from anialign.models.rewards.anime.features.evidence import Observation
 from anialign.models.rewards.anime.heads.default import default_score
 from anialign.models.rewards.anime.model import AnimeReward
 from anialign.reports.causes import cause
+from anialign.reports.gallery import KEY_FRAMES
 from anialign.reports.glossary import MEANINGS
 from anialign.reports.pages import render
 from anialign.reports.previews import Previews, picture_uri
@@ -57,8 +58,7 @@ def _explain(model: AnimeReward, listed: Listed, scores: Mapping[str, float], pr
         for place in np.unique(np.linspace(0, len(keys) - 1, KEY_FRAMES_SHOWN + 1).round().astype(int)[1:]):
             frame = _frame_at(video, keys[place][0])
             masks[f"frame {frame + 1}"] = _outlined(next(video.frames([frame])), keys[place][1])
-    key_frames = {"start image": listed.image, "last key frame": listed.last_image}
-    pictures = {caption: path for caption, path in key_frames.items() if path}
+    pictures = {caption: path for key, caption in KEY_FRAMES.items() if (path := getattr(listed, key))}
     curves = {name: _curve(name, observation, video) for name in DIMENSIONS}
     return {
         "name": listed.name,

@@ -1,5 +1,7 @@
 """What each measure and each of the gate's checks means, for a reader who is no engineer."""
 
+from anialign.models.evaluation.metrics.catalogue import BUILT_IN, JUDGES, REWARD, TRUTH, VBENCH, VIDEOSCORE
+
 MEANINGS = {
     "reward": "The weighted mean of the scores below it.",
     "smoothness": "No flicker, jitter or boiling lines.",
@@ -26,12 +28,12 @@ MEANINGS = {
     "truth": "The quality that a made-up world knows each clip to have.",
 }
 GROUPS = {
-    "AnimeReward": "The reward's own scores, from 0 to 1.",
-    "Built-in measures": "They follow VBench-I2V's definitions on the stand-ins named, and are not VBench scores.",
-    "VBench-I2V": "A public benchmark for image-to-video models. Nothing here was trained on it.",
-    "VideoScore": "A public model of people's ratings of video. Nothing here was trained on it.",
-    "Judges that nothing trained on": "They scored only these clips: no candidate, and no checkpoint.",
-    "Truth": "It is reported, and decides nothing.",
+    REWARD: "The reward's own scores, from 0 to 1.",
+    BUILT_IN: "They follow VBench-I2V's definitions on the stand-ins named, and are not VBench scores.",
+    VBENCH: "A public benchmark for image-to-video models. Nothing here was trained on it.",
+    VIDEOSCORE: "A public model of people's ratings of video. Nothing here was trained on it.",
+    JUDGES: "They scored only these clips: no candidate, and no checkpoint.",
+    TRUTH: "It is reported, and decides nothing.",
 }
 QUESTIONS = {
     "adapter": "Is there anything to judge?",

@@ -7,6 +7,7 @@ from typing import Any
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from markupsafe import Markup, escape
 
+from anialign.models.evaluation.statistics import FEWEST_PROMPTS
 from anialign.reports.plots import interval_plot
 from anialign.reports.summary import interval_text, plain_name
 
@@ -17,7 +18,7 @@ def render(template: str, also_from: Path | None = None, **values: Any) -> str:
         loader=loader, autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True
     )
     environment.filters.update(interval=interval_text, figure=_figure, plain=plain_name, sentence=_sentence)
-    environment.globals.update(interval_plot=interval_plot)
+    environment.globals.update(interval_plot=interval_plot, fewest_prompts=FEWEST_PROMPTS)
     return environment.get_template(template).render(**values)
 
 
