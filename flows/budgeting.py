@@ -116,7 +116,7 @@ class BudgetedRun:
         spent, budget = map(duration_text, (self.ledger.spent, self.ledger.seconds))
         say(f"Spent {spent} of the budget of {budget}" + ("." if self.is_clocked else ", by the plan."))
 
-    def run(self, up_to: Callable[[Settings, str | None], None]) -> None:
+    def run(self, up_to: Callable[[Settings, str | None], object]) -> None:
         """`up_to` runs the pipeline with some settings as far as a stage."""
         whole = planner_for(Plan(self.settings), self.ledger.seconds)
 
@@ -132,11 +132,16 @@ class BudgetedRun:
                 self.correction = min(max((before - self._left()) / planned, 1 / MOST_CORRECTION), MOST_CORRECTION)
 
         up_to(self._chosen_settings if self.ledger.begun else self.settings, "reward")
+        if not self.ledger.begun and (least := self._updated(whole).least) > self._left():
+            raise UserError(
+                f"The rehearsal and the reward have left {duration_text(max(self._left(), 0))} of the budget, and the "
+                f"least run that can end in a verdict takes {duration_text(least)}. They are kept for a larger budget."
+            )
         if whole.seconds(whole.whole_run(self._left()), "calibrate") and "mine" not in self.ledger.begun:
             part("calibrate", Planner.whole_run, "calibrate")
         part("mine", Planner.whole_run, "generate", "score")
         part("finetune", lambda planner, left: planner.training(left, self.ledger.chosen, self._pairs()), "finetune")
-        part("register", lambda planner, left: planner.evaluation(left, self.ledger.chosen), "evaluate", "register")
+        part("register", lambda planner, left: planner.evaluation(left, self.ledger.chosen), "evaluate")
 
     @property
     def _chosen_settings(self) -> Settings:

@@ -75,10 +75,9 @@ def run(
             return _dry_run(settings if budget is None else _fitted(settings, budget), target)
         if pilot:
             return _pilot(settings, pilot, on_workers)
-        if budget is None:
-            _run_flow(settings, target, on_workers)
-        else:
-            _run_within(budget, settings, on_workers)
+        ran = _run_flow(settings, target, on_workers) if budget is None else _run_within(budget, settings, on_workers)
+        if not ran:
+            say("Everything is up to date.")
         while rounds > 1 and begin_next_round(rounds):
             _run_flow(settings_for(Path(), None), target, on_workers)
     if any(stage.name == "evaluate" for stage in stages_up_to(target)):
@@ -144,7 +143,8 @@ def stage(arguments: list[str], shard: str | None = None) -> None:
     launch(read_settings(workspace.PARAMS), arguments, Shard.parse(shard) if shard else None)
 
 
-def _run_flow(settings: Settings, target: str | None, on_workers: bool) -> None:
+def _run_flow(settings: Settings, target: str | None, on_workers: bool) -> bool:
+    """Return whether there was anything to run."""
     from anialign.flows.form import Form
     from anialign.flows.graph import out_of_date, stages_up_to
     from anialign.flows.pending_settings import kept_if_finished
@@ -160,15 +160,16 @@ def _run_flow(settings: Settings, target: str | None, on_workers: bool) -> None:
             prepare_run(settings)
             if not (pending := out_of_date(stages)):
                 with delivering():
-                    return say("Everything is up to date.")
+                    return False
             preflight(settings, pending)
         configure_prefect()
         from anialign.flows.pipeline import run_pipeline
 
-        return run_pipeline(form, target, on_workers)
+        run_pipeline(form, target, on_workers)
+    return True
 
 
-def _run_within(budget: str, settings: Settings, on_workers: bool) -> None:
+def _run_within(budget: str, settings: Settings, on_workers: bool) -> bool:
     from anialign.flows.budgeting import BudgetedRun, budget_seconds, without_budget
     from anialign.flows.graph import stages_up_to
     from anialign.flows.pending_settings import kept_if_finished
@@ -183,7 +184,8 @@ def _run_within(budget: str, settings: Settings, on_workers: bool) -> None:
     with kept_if_finished(settings), budgeted.charged():
         if not (on_workers or rehearsal_for(settings)):
             _rehearse(settings)
-        return budgeted.run(lambda chosen, last: _run_flow(chosen, last, on_workers))
+        budgeted.run(lambda chosen, last: _run_flow(chosen, last, on_workers))
+    return True
 
 
 def _fitted(settings: Settings, budget: str) -> Settings:

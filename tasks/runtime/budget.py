@@ -20,10 +20,12 @@ type Choices = dict[str, Any]
 """Values by the dotted names of settings."""
 
 FEWEST_TRAINING, FEWEST_VALIDATION, FEWEST_CANDIDATES = 4, 4, 2
+FEWEST_STEPS = 16
+"""With fewer, steering has no time to find a rate, and the verdict would be spent on nothing."""
 MOST_EXTRA = 2
 """Once every prompt is in, a budget buys up to this multiple of the usual candidates, steps and validation prompts."""
-# Mining, fetching the champion and registering take about as long as starting so many stages.
-SMALL_STAGES = 2
+# What lies between the GPU stages (DVC, Prefect, mining, the registry), as so many starts of a stage.
+OVERHEADS = {"generate": 2, "finetune": 1, "evaluate": 2}
 # The limit on training's hours is for a pace that was misjudged, and should not cut a sound plan short.
 SLACK = 1.1
 DEFAULTS = values(Settings())
@@ -54,7 +56,7 @@ class Planner:
 
     def training(self, seconds: float, chosen: Choices, pairs: int) -> Choices:
         """Choose the steps again once the pairs are mined, and keep enough for the verdict."""
-        after = self.seconds(chosen, "evaluate", "register")
+        after = self.seconds(chosen, "evaluate")
 
         def with_steps(steps: int) -> Choices:
             return chosen | self._free({"finetune.steps": steps})
@@ -62,20 +64,21 @@ class Planner:
         def fits(choices: Choices) -> bool:
             return self.seconds(choices, "finetune") <= seconds - after
 
-        choices = _largest(range(1, MOST_EXTRA * self._usual_steps(pairs) + 1), with_steps, fits)
-        trainings = self._work(choices).trainings.values()
+        choices = _largest(range(FEWEST_STEPS, MOST_EXTRA * self._usual_steps(pairs) + 1), with_steps, fits)
+        # Steps that the user has set may not fit, and are then cut short.
+        allowed = max(seconds - after, self.seconds(chosen | {"finetune.steps": FEWEST_STEPS}, "finetune"))
         # Loading, the last validation and the search for a strength lie outside the limit.
-        clip = self.pace.clip(self.generator.sampler.passes) + self.pace.score
-        outside = sum(self._pace.start + training.closing_clips * clip for training in trainings)
-        limit = SLACK * max(seconds - after - outside, 1) / len(trainings) / self.devices / 3600
-        return choices | self._free({"finetune.most_hours": float(f"{limit:.3g}")})
+        trainings, clip = self._work(choices).trainings.values(), self.pace.clip(self.generator.sampler.passes)
+        outside = sum(self._pace.start + training.closing_clips * (clip + self.pace.score) for training in trainings)
+        limit = SLACK * (allowed - outside - OVERHEADS["finetune"] * self._pace.start) / len(trainings)
+        return choices | self._free({"finetune.most_hours": float(f"{limit / self.devices / 3600:.3g}")})
 
     def evaluation(self, seconds: float, chosen: Choices) -> Choices:
         """Spend what is left on test prompts."""
         return _largest(
             range(FEWEST_PROMPTS, max(self.prompts["test"], FEWEST_PROMPTS) + 1),
             lambda count: chosen | self._free({"evaluate.prompts": self._limit(count, "test")}),
-            lambda choices: self.seconds(choices, "evaluate", "register") <= seconds,
+            lambda choices: self.seconds(choices, "evaluate") <= seconds,
         )
 
     def total(self, choices: Choices) -> float:
@@ -118,7 +121,8 @@ class Planner:
         return work.with_groups_done(paid)
 
     def _stage_seconds(self, choices: Choices) -> dict[str, float]:
-        return self._pace.stage_seconds(self._work(choices)) | {"register": SMALL_STAGES * self._pace.start}
+        stages = self._pace.stage_seconds(self._work(choices))
+        return {stage: seconds + OVERHEADS.get(stage, 0) * self._pace.start for stage, seconds in stages.items()}
 
     @property
     def _pairs_per_step(self) -> int:

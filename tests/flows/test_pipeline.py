@@ -16,7 +16,7 @@ from anialign.io.video import read_frames
 from anialign.workspace import PACKAGE
 
 AFTER_BETA = [
-    *(f"finetune@{slot}" for slot in ("gapo", "dpo", "sft", "online", "plugin")),
+    *(f"finetune@{slot}" for slot in ("gapo", "dpo", "sft")),
     "champion",
     "evaluate",
     "register",

@@ -59,7 +59,7 @@ def test_candidates_that_are_paid_for_are_kept_and_cost_nothing():
 def test_a_late_run_trains_less_and_still_has_its_verdict():
     plans = planner()
     chosen = plans.whole_run(24 * HOUR)
-    verdict, training = plans.seconds(chosen, "evaluate", "register"), plans.seconds(chosen, "finetune")
+    verdict, training = plans.seconds(chosen, "evaluate"), plans.seconds(chosen, "finetune")
     pairs = chosen["generate.prompts"]
     on_time, late = (plans.training(verdict + share * training, chosen, pairs) for share in (1.001, 0.95))
     assert late["finetune.steps"] < on_time["finetune.steps"] == chosen["finetune.steps"]
