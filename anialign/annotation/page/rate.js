@@ -18,15 +18,17 @@ export class RateForm {
   /** These are the states before each input, for undo. */
   history = [];
   row = 0;
+  /** A score is from 0 to 1, and null where the rater has chosen to leave the row empty. */
+  entered = {};
 
   constructor(screen, { send, input }) {
-    Object.assign(this, { send, input, corrects: Boolean(screen.scores) });
+    Object.assign(this, { send, input, earlier: screen.scores });
     const needs = { text_consistency: screen.prompt, image_consistency: screen.images.image, character_consistency: screen.images.image };
     this.questions = rubric.filter(([name]) => !(name in needs) || needs[name]);
-    /** A score is from 0 to 1, and null where the rater has chosen to leave the row empty. */
-    this.scores = { ...screen.scores };
   }
 
+  /** An answer that was taken back keeps its earlier scores, but for those that are entered again. */
+  get scores() { return { ...this.earlier, ...this.entered }; }
   get given() { return Object.fromEntries(Object.entries(this.scores).filter(([, score]) => score !== null)); }
 
   keys() {
@@ -48,7 +50,7 @@ export class RateForm {
   draw() {
     const disabled = !Object.keys(this.given).length;
     const save = button(text("save"), this.input(() => this.#save()), { key: "Enter", className: "primary", disabled });
-    const hint = make("p", { className: "note" }, text(this.corrects ? "editHint" : "rateHint"));
+    const hint = make("p", { className: "note" }, text(this.earlier ? "editHint" : "rateHint"));
     const rows = this.questions.map((question, row) => this.#drawRow(question, row));
     return [
       make("div", { className: "questions" }, ...rows, make("div", { className: "save" }, hint, save)),
@@ -59,11 +61,10 @@ export class RateForm {
   #score(row, step) {
     const [name] = this.questions[row] ?? [], score = step === null ? null : step / (marks.length - 1);
     if (!name) return;
-    if (this.scores[name] !== score) this.history.push({ scores: this.scores, row });
-    this.scores = { ...this.scores, [name]: score };
-    const open = this.questions.flatMap(([name], place) => name in this.scores ? [] : place);
-    if (this.corrects) this.row = Math.min(row + 1, this.questions.length - 1);
-    else if (open.length) this.row = open.find(place => place > row) ?? open[0];
+    if (this.entered[name] !== score) this.history.push({ entered: this.entered, row });
+    this.entered = { ...this.entered, [name]: score };
+    const open = this.questions.flatMap(([name], place) => name in this.entered ? [] : place);
+    if (open.length) this.row = open.find(place => place > row) ?? open[0];
     else this.#save();
   }
 
