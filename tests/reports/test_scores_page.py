@@ -13,6 +13,7 @@ from anialign.reports.explanation import OUTLINES
 FLASHES = (15, 17, 19, 21, 23)
 
 
+@pytest.mark.slow
 def test_a_clip_plays_and_its_worst_frame_is_marked_with_the_cause(birds, opened, plays, tmp_path):
     frames = np.stack(list(Video(birds[2]).frames(range(24, 96, 2))))
     write_png(tmp_path / "first.png", frames[0])
