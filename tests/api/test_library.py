@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from comfyui_files import wan_graph, write_take
 from manual_plugins import write_plugins
 
 from anialign import Condition, Generator, Reward, Sample, UserError, evaluate, train
@@ -150,3 +151,9 @@ def test_a_class_is_made_once_on_its_device_and_cannot_change_what_others_see():
 def test_bad_input_is_named(conditions, call, cause):
     with pytest.raises(UserError, match=cause):
         call(conditions)
+
+
+def test_a_file_with_no_prompt_is_scored_with_the_one_that_comfyui_stored(tmp_path):
+    write_take(tmp_path / "take.mp4", np.zeros((4, 32, 32, 3), np.uint8), wan_graph("a girl waves"))
+    reward = Reward.of({"waves": lambda samples: [float(sample.prompt == "a girl waves") for sample in samples]})
+    assert reward.score([tmp_path / "take.mp4"] * 2, [None, "a boy runs"])["waves"].tolist() == [1, 0]
