@@ -25,7 +25,9 @@ class Assignment:
         self.answered: dict[Rater, dict[str, Answer]] = defaultdict(dict)
         """Each rater's answers and skips are in the order that they were given."""
         self.reopened: dict[Rater, dict[str, dict[str, Any]]] = defaultdict(dict)
-        """These are the items whose answer or skip was taken back, each with the content that it had."""
+        """These are the items whose answer or skip was taken back, each with the content that it last had."""
+        self.last_content: dict[tuple[Rater, str], dict[str, Any]] = {}
+        """This outlives a skip, so that a rating which is taken back and put off still comes back filled."""
         self.held: dict[tuple[Rater, str], float] = {}
         self.imported: dict[str, list[int]] = defaultdict(list)
         people = np.zeros(len(self.keys), int)
@@ -84,10 +86,11 @@ class Assignment:
             return
         rater = _rater_of(answer)
         before = self.answered[rater].pop(answer.item, None)
-        earlier = (before.content if before else None) or {}
-        self.counts[answer.simulated][self.rows[answer.item]] += bool(answer.content) - bool(earlier)
+        self.counts[answer.simulated][self.rows[answer.item]] += bool(answer.content) - bool(before and before.content)
+        if answer.content:
+            self.last_content[rater, answer.item] = answer.content
         if answer.content is None:
-            self.reopened[rater][answer.item] = earlier
+            self.reopened[rater][answer.item] = self.last_content.get((rater, answer.item), {})
         else:
             self.reopened[rater].pop(answer.item, None)
             self.answered[rater][answer.item] = answer

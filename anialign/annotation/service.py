@@ -83,6 +83,9 @@ class RatingService:
     def answer(self, visit: Given) -> dict[str, Any]:
         with self.lock:
             rater = self._rater(visit)
+            # A retry is confirmed even if its clips have gone since, or the page would say that it was not saved.
+            if visit.id in self.answers:
+                return self._progress(visit.mode, rater)
         content = self._meaning(visit, rater) if visit.given else {}
         with self.lock:
             if visit.id not in self.answers:

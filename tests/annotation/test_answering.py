@@ -36,6 +36,52 @@ def test_undo_takes_back_the_last_score_and_then_brings_back_the_saved_form_fill
     assert scores() == [[0, 0.25, 0.5, 0.75, 1, 0], None, [0, 0.25, 0.5, 0.75, 1, 1]]
 
 
+def test_marks_outlive_a_reload_a_change_of_mode_and_a_skip(rater):
+    workspace.CLIPS.write_text("clip,prompt,image\nwan_bird2.mp4,flies,blue-bird.jpg\n")
+    mika = rater()
+    mika.keys(*"125")
+    mika.page.reload()
+    mika.wait()
+    mika.click("Pick")
+    mika.click("Rate")
+    assert mika.marks == list("125")
+    mika.keys("u", *"3451", "u", "s")
+    mika.click(r"Skipped \(1\)")
+    assert (mika.marks, scores()[0]) == (list("123451"), [0, 0.25, 0.5, 0.75, 1, 0])
+    assert rater("Ren").marks == []
+
+
+def test_nothing_is_answered_behind_an_enlarged_picture(rater):
+    mika = rater(mode="Pick")
+    mika.keys("f", "e")
+    for _ in range(2):
+        mika.page.mouse.click(600, 300)
+        mika.keys("f")
+    assert not stored()
+    mika.keys("2")
+    expect(mika.page.locator(":popover-open")).to_have_count(0)
+    expect(mika.page.locator("#form h2")).to_have_text("Now, which is worst?")
+    mika.page.locator("#key-frames img").click()
+    mika.keys("1")
+    assert not stored()
+    mika.keys("1")
+    assert len(stored()) == 1
+
+
+def test_a_retry_is_confirmed_though_the_clip_has_gone_since(rater):
+    mika = rater()
+    [clip] = mika.clips()
+    mika.page.route("**/api/answer", lose_reply)
+    mika.keys("3")
+    mika.page.keyboard.press("Enter")
+    expect(mika.message).to_contain_text("may or may not be saved")
+    (workspace.DATA / f"{clip}.mp4").unlink()
+    mika.page.unroute("**/api/answer")
+    mika.wait()
+    expect(mika.page.locator("#saved")).to_contain_text("Saved")
+    assert scores() == [[0.5]]
+
+
 def test_the_last_row_first_saves_nothing_and_a_double_click_answers_once(rater):
     mika = rater()
 

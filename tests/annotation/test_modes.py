@@ -110,6 +110,13 @@ def test_key_frames_stand_side_by_side_and_a_clip_without_any_is_asked_less(rate
     assert seen == {"wan_bird2": (["Start", "End"], 6), "hy_bird2": ([], 4)}
 
 
+def test_a_long_prompt_takes_the_room_that_the_form_leaves(rater):
+    workspace.CLIPS.write_text(f"clip,prompt,image\nwan_bird2.mp4,{'The bird flies on. ' * 18},blue-bird.jpg\n")
+    page = rater(viewport={"width": 1440, "height": 900}).page
+    for part in ("#prompt", ".questions"):
+        assert page.locator(part).evaluate("part => part.scrollHeight <= part.clientHeight")
+
+
 def test_an_unreadable_clip_cannot_be_scored_and_is_reopened_once_mended_and_new_clips_appear(rater):
     workspace.CLIPS.write_text("clip\nbroken.mp4\n")
     Path("data/broken.mp4").write_bytes(b"not a clip")

@@ -92,7 +92,12 @@ document.onkeydown = event => {
   if (!action) return session.player?.handleKey(event);
   event.preventDefault();
   // A key held down would answer item after item.
-  if (!event.repeat) action();
+  if (event.repeat) return;
+  // An enlarged key frame hides the clips, so the key only closes it. An enlarged clip hides what the key does.
+  const keyFrames = $("key-frames").querySelector(":popover-open");
+  if (keyFrames) return keyFrames.close();
+  session.player?.close();
+  action();
 };
 window.onbeforeunload = event => { if (requests.writing) event.preventDefault(); };
 $("rater").onclick = () => enter();

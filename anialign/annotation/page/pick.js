@@ -10,6 +10,8 @@ export class PickForm {
   constructor(screen, { send, input, player }) {
     Object.assign(this, { send, input, figures: player.figures });
     player.videos.forEach((video, place) => video.addEventListener("click", event => {
+      // An enlarged player hides the question, so a click there only pauses.
+      if (player.enlarged) return;
       event.preventDefault();
       input(() => this.#choose(place))();
     }, { capture: true }));

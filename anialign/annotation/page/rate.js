@@ -20,9 +20,13 @@ export class RateForm {
   row = 0;
   /** A score is from 0 to 1, and null where the rater has chosen to leave the row empty. */
   entered = {};
+  /** Unsaved marks are kept in the tab under this name, so they outlive a reload, a skip and a change of mode. */
+  #draft;
 
   constructor(screen, { send, input }) {
     Object.assign(this, { send, input, earlier: screen.scores });
+    this.#draft = JSON.stringify(["draft", screen.rater, screen.item]);
+    Object.assign(this, JSON.parse(sessionStorage.getItem(this.#draft)));
     const needs = { text_consistency: screen.prompt, image_consistency: screen.images.image, character_consistency: screen.images.image };
     this.questions = rubric.filter(([name]) => !(name in needs) || needs[name]);
   }
@@ -41,6 +45,11 @@ export class RateForm {
 
   undo() {
     Object.assign(this, this.history.pop());
+    this.#keepDraft();
+  }
+
+  saved() {
+    sessionStorage.removeItem(this.#draft);
   }
 
   summary(given) {
@@ -64,8 +73,14 @@ export class RateForm {
     if (this.entered[name] !== score) this.history.push({ entered: this.entered, row });
     this.entered = { ...this.entered, [name]: score };
     const open = this.questions.flatMap(([name], place) => name in this.entered ? [] : place);
-    if (open.length) this.row = open.find(place => place > row) ?? open[0];
-    else this.#save();
+    this.row = open.find(place => place > row) ?? open[0] ?? row;
+    this.#keepDraft();
+    if (!open.length) this.#save();
+  }
+
+  #keepDraft() {
+    const { entered, row, history } = this;
+    sessionStorage.setItem(this.#draft, JSON.stringify({ entered, row, history }));
   }
 
   #save() {

@@ -8,6 +8,7 @@ import { ask, Requests } from "./requests.js";
 import { VoteForm } from "./vote.js";
 
 // A form has draw(), keys(), summary(given), and a `history` of the inputs that its undo() takes back.
+// It may have saved(), which is called once the server has its answer.
 const FORMS = { rate: RateForm, duel: VoteForm, pick: PickForm, compare: VoteForm };
 // A new item takes no input for this long, so that the second half of a double click does not answer it unseen.
 const UNSEEN_MS = 500;
@@ -57,6 +58,7 @@ export class Session {
     if (!progress) return;
     const picture = clips.length && addressesFor("receipt")(clips[given.best ?? Number(given.vote === "right")].poster);
     const skips = !Object.keys(given).length;
+    if (!skips) form.saved?.();
     this.receipt = { text: skips ? "skipped" : "saved", picture, summary: () => skips ? "" : form.summary(given) };
     this.progress = progress;
     const ahead = this.#ahead, visit = this.#visit;
