@@ -64,6 +64,9 @@ class Planner:
         def fits(choices: Choices) -> bool:
             return self.seconds(choices, "finetune") <= seconds - after
 
+        if not fits(with_steps(self._usual_steps(pairs))):
+            # A validation on the way costs as much as dozens of steps, and gains less.
+            chosen = chosen | self._free({"finetune.validations": 1})
         choices = _largest(range(FEWEST_STEPS, MOST_EXTRA * self._usual_steps(pairs) + 1), with_steps, fits)
         # Steps that the user has set may not fit, and are then cut short.
         allowed = max(seconds - after, self.seconds(chosen | {"finetune.steps": FEWEST_STEPS}, "finetune"))

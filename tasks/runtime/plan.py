@@ -64,7 +64,8 @@ class Pace:
         return {
             **({"calibrate": self.start + trials} if work.calibration_passes else {}),
             "generate": self.start + sampling + work.previews * self.score + work.held_out * clip,
-            "score": self.start + work.candidates * self.score,
+            # A start image takes about as long as a clip.
+            "score": self.start + (work.candidates + work.groups) * self.score,
             "finetune": sum(trainings),
             "evaluate": self.start + work.test_clips * (rendered + self.score + self.measure) + work.repeats * rendered,
         }

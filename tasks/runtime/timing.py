@@ -12,6 +12,7 @@ import psutil
 
 from anialign.config.settings import Settings
 from anialign.io.cache import cache_folder
+from anialign.models.evaluation.metrics.acting import acting_of
 from anialign.models.evaluation.metrics.built_in import BuiltIn
 from anialign.models.generators.base import Shortcuts
 from anialign.models.parallel import thread_map
@@ -49,7 +50,9 @@ def clip_seconds(
         takes = [sample.take(prompt, store.folder, folder) for prompt, sample in jobs]
         warming = groups[-1].samples[-1].take(groups[-1].prompt, store.folder)
         _ = reward([warming]), built_in(warming.clip, None)
-        seconds["score"] = timed(reward.score, takes, "timing")
+        seconds["score"] = timed(
+            thread_map, lambda take: (reward([take]), acting_of(take.clip, take.image)), takes, "timing"
+        )
         seconds["measure"] = timed(thread_map, lambda take: built_in(take.clip, take.image), takes, "timing")
     return seconds
 

@@ -93,8 +93,8 @@ class Workload:
     def with_groups_done(self, done: float) -> Workload:
         """Return the work that is left, where so many groups of candidates are already sampled and scored."""
         share = 1 - done / self.groups if self.groups else 1
-        left = {name: round(share * getattr(self, name)) for name in ("candidates", "candidate_passes", "previews")}
-        return replace(self, **left)
+        names = "groups", "candidates", "candidate_passes", "previews"
+        return replace(self, **{name: round(share * getattr(self, name)) for name in names})
 
 
 def prompt_limits(settings: Settings) -> dict[str, int | None]:

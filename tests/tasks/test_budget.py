@@ -62,7 +62,9 @@ def test_a_late_run_trains_less_and_still_has_its_verdict():
     verdict, training = plans.seconds(chosen, "evaluate"), plans.seconds(chosen, "finetune")
     pairs = chosen["generate.prompts"]
     on_time, late = (plans.training(verdict + share * training, chosen, pairs) for share in (1.001, 0.95))
-    assert late["finetune.steps"] < on_time["finetune.steps"] == chosen["finetune.steps"]
+    assert (on_time["finetune.steps"], late["finetune.validations"]) == (chosen["finetune.steps"], 1)
+    assert "finetune.validations" not in on_time
+    assert plans.seconds(late, "finetune") <= 0.95 * training
     assert late["finetune.most_hours"] < on_time["finetune.most_hours"] < training / HOUR
     assert plans.evaluation(0, chosen)["evaluate.prompts"] == FEWEST_PROMPTS
     assert plans.evaluation(100 * HOUR, chosen)["evaluate.prompts"] is None
