@@ -17,6 +17,8 @@ from anialign.errors import UserError
 # DVC prints advice on git to standard output, which is for results.
 logging.getLogger("dvc").setLevel(logging.WARNING)
 
+NOT_RUN = "it has not run yet"
+
 
 @dataclass(frozen=True)
 class Stage:
@@ -62,6 +64,8 @@ def out_of_date(stages: list[Stage]) -> dict[str, str]:
         for declared in repo.index.stages:
             if declared.addressing in wanted:
                 status |= declared.status()
+                if declared.addressing in status and not all(out.hash_info for out in declared.outs):
+                    status[declared.addressing] = [NOT_RUN]
     # `prepare_run` has just done the work of `code`, so only a result that differs from dvc.lock counts.
     if status.get("code") == ["always changed"]:
         del status["code"]
@@ -91,7 +95,7 @@ def changed_at_a_glance() -> dict[str, str]:
                 elif dep.hash_info != written[dep.fs_path]:
                     changes[str(dep)] = "modified"
             if not all(out.hash_info for out in declared[name].outs):
-                reasons[name] = "it has not run yet"
+                reasons[name] = NOT_RUN
             elif changes:
                 reasons[name] = _reason([{"changed": changes}])
     return reasons
