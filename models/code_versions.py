@@ -16,7 +16,7 @@ SAME_RESULTS: dict[str, str] = {
     "a32a526a37c250cda677355b": "",  # generators/cogvideox/model.py
     "ca0171fa1b08784b302c6ba4": "",  # generators/wan/model.py
     "e5b25f1b5535221dc9897017": "",  # training/data.py
-    "af47cfcf2d2ba8af466b56d8": "",  # training/loop.py
+    "ed88a568868e3c2bbb890aef": "",  # training/loop.py
     "c2e4bd6b56c2cee008151250": "",  # training/rollouts.py
     "bde9d4fd8146bec18398d503": "",  # training/trainer.py
     "1ade0085014ddbe63e146a97": "",  # algorithms/__init__.py

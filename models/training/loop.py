@@ -14,7 +14,15 @@ from anialign.errors import RunError
 from anialign.io.progress import track
 from anialign.models.algorithms.base import Clip, Example
 from anialign.models.training.checkpoints import CHECKED, PAUSED, TrainingState, furthest_state, save_state
-from anialign.models.training.selection import Choice, at_strength, figures_of, merit, next_strength, strengths_in
+from anialign.models.training.selection import (
+    USUAL_STRENGTHS,
+    Choice,
+    at_strength,
+    figures_of,
+    merit,
+    next_strength,
+    strengths_in,
+)
 from anialign.models.training.steering import Steering
 from anialign.models.training.trainer import Metrics, Trainer
 
@@ -195,19 +203,23 @@ class Training:
                 with self.trainer.adapter.at(strength):
                     self.history[kept - 1] |= at_strength(strength, self._drift())
             return Choice(kept, strength if kept and strength else 1)
-        while strength := next_strength(strengths_in(self.history[-1])):
+        while (strength := next_strength(tried := strengths_in(self.history[-1]))) and self._may_try_more(tried):
             with self.trainer.adapter.at(strength):
                 figures = self._drift()
                 figures |= UNSOUND if self._drifted(figures) else self.validate(f"{step}-{strength:g}")
             self.history[-1] |= at_strength(strength, figures)
             self._save(CHECKED)
             self.log({"step": step, **at_strength(strength, figures)})
-        tried = strengths_in(self.history[-1])
         choices = [Choice(step, strength) for strength, figures in tried.items() if not self._drifted(figures)]
         earlier = [Choice(self.best[0])] if self.best else []
         return max(
             earlier + choices or [Choice(step, min(tried))], key=lambda one: merit(figures_of(one, self.history))
         )
+
+    def _may_try_more(self, tried: dict[float, dict[str, float]]) -> bool:
+        """With a limit on its hours, training tries only the strengths that were planned for, once one is sound."""
+        is_over = bool(self.settings.most_hours) and len(tried) > USUAL_STRENGTHS
+        return not is_over or all(map(self._drifted, tried.values()))
 
     @property
     def _hours(self) -> float:

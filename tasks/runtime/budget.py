@@ -22,6 +22,8 @@ type Choices = dict[str, Any]
 FEWEST_TRAINING, FEWEST_VALIDATION, FEWEST_CANDIDATES = 4, 4, 2
 FEWEST_STEPS = 16
 """With fewer, steering has no time to find a rate, and the verdict would be spent on nothing."""
+FEWEST_TO_CHOOSE_ON = 8
+"""On fewer validation prompts, the choice of a checkpoint and a strength would follow noise."""
 MOST_EXTRA = 2
 """Once every prompt is in, a budget buys up to this multiple of the usual candidates, steps and validation prompts."""
 # What lies between the GPU stages (DVC, Prefect, mining, the registry), as so many starts of a stage.
@@ -96,6 +98,7 @@ class Planner:
         # Four candidates give the widest gap for their cost, but too few prompts would teach only those prompts.
         candidates = round(extra * min(FEWEST_CANDIDATES + effort // 8, usual))
         watched = round(extra * min(max(effort // 4, FEWEST_VALIDATION), DEFAULTS["finetune.validation_prompts"]))
+        unsearched = {"finetune.validations": 1, "finetune.strength": 1.0} if watched < FEWEST_TO_CHOOSE_ON else {}
         paid = list(takewhile(bool, self.sampled))
         return self._free(
             {
@@ -104,6 +107,7 @@ class Planner:
                 "finetune.validation_prompts": watched,
                 "finetune.steps": self._usual_steps(effort),
                 "evaluate.prompts": self._limit(max(effort // 2, FEWEST_PROMPTS), "test"),
+                **unsearched,
             }
         )
 

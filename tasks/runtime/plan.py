@@ -61,13 +61,14 @@ class Pace:
             + training.validation_clips * (clip + self.score)
             for training in work.trainings.values()
         ]
+        judging = (work.test_clips + work.repeats) * (rendered + self.measure) + work.test_clips * self.score
         return {
             **({"calibrate": self.start + trials} if work.calibration_passes else {}),
             "generate": self.start + sampling + work.previews * self.score + work.held_out * clip,
             # A start image takes about as long as a clip.
             "score": self.start + (work.candidates + work.groups) * self.score,
             "finetune": sum(trainings),
-            "evaluate": self.start + work.test_clips * (rendered + self.score + self.measure) + work.repeats * rendered,
+            "evaluate": self.start + judging + work.test_prompts * self.score,
         }
 
 

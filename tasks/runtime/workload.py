@@ -51,6 +51,7 @@ class Workload:
     previews: int
     held_out: int
     trainings: dict[str, TrainingWork]
+    test_prompts: int
     test_clips: int
     repeats: int
     """Test clips on a second seed, for variety."""
@@ -86,6 +87,7 @@ class Workload:
             previews=groups * count if shortcuts.preview else 0,
             held_out=held_out,
             trainings=trainings,
+            test_prompts=prompts["test"],
             test_clips=prompts["test"] * samples * (len(trainings) + 1),
             repeats=min(prompts["test"], FEWEST_PROMPTS) * (len(trainings) + 1) if samples == 1 else 0,
         )

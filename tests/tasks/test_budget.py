@@ -41,7 +41,7 @@ def test_a_plan_fits_its_budget_keeps_a_verdict_and_grows_with_it(multiple, devi
     assert plans.total(smaller) <= plans.least * multiple
     assert (smaller["evaluate.prompts"] or PROMPTS["test"]) >= FEWEST_PROMPTS
     assert plans.total(larger) > plans.total(smaller)
-    assert all((larger[name] or 1e9) >= (smaller[name] or 1e9) for name in smaller)
+    assert all((larger[name] or 1e9) >= (smaller[name] or 1e9) for name in larger)
 
 
 def test_what_the_user_has_set_is_not_chosen():
@@ -58,7 +58,7 @@ def test_candidates_that_are_paid_for_are_kept_and_cost_nothing():
 
 def test_a_late_run_trains_less_and_still_has_its_verdict():
     plans = planner()
-    chosen = plans.whole_run(24 * HOUR)
+    chosen = plans.whole_run(30 * HOUR)
     verdict, training = plans.seconds(chosen, "evaluate"), plans.seconds(chosen, "finetune")
     pairs = chosen["generate.prompts"]
     on_time, late = (plans.training(verdict + share * training, chosen, pairs) for share in (1.001, 0.95))
