@@ -42,7 +42,7 @@ def rater_habits(given: pd.DataFrame) -> tuple[dict[str, dict[str, Any]], np.nda
     is_reliable = np.ones(len(given), bool)
     totals = given[given["rater"] != ""].groupby("rater")["value"].agg(ratings="size", mean="mean")
     raters: dict[str, dict[str, Any]] = {
-        name: {**figures, "correlation": None, "constant": [], "contrary": [], "random": False}
+        name: {**figures, "correlation": None, "interval": None, "constant": [], "contrary": [], "random": False}
         for name, figures in totals.to_dict("index").items()
     }
     for dimension, rows in given.groupby("dimension", sort=False).indices.items():
@@ -61,9 +61,17 @@ def rater_habits(given: pd.DataFrame) -> tuple[dict[str, dict[str, Any]], np.nda
         is_reliable &= (given["rater"] != name).to_numpy()
     # Where two raters oppose each other, neither is reliable, and each has only the other to be measured against.
     agreement = _agreement(centred, is_reliable).combine_first(_agreement(centred, np.ones(len(given), bool)))
-    for name, correlation in agreement["correlation"].items():
-        raters[name]["correlation"] = float(correlation)
+    for name, correlation, shared in agreement[["correlation", "shared"]].itertuples():
+        raters[name] |= {"correlation": float(correlation), "interval": _interval(correlation, shared)}
     return raters, is_reliable
+
+
+def _interval(correlation: float, count: float) -> list[float]:
+    """Return a correlation's 95% interval, by Fisher's transformation. Three marks or fewer rule nothing out."""
+    if count <= 3:
+        return [-1, 1]
+    ends = np.tanh(np.arctanh(np.clip(correlation, -0.99, 0.99)) + np.array([-1.96, 1.96]) / np.sqrt(count - 3))
+    return [float(min(ends[0], correlation)), float(max(ends[1], correlation))]
 
 
 def _contrary(rated: pd.DataFrame) -> list[str]:

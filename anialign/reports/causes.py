@@ -43,7 +43,7 @@ LEAST_COST = 0.5
 FROZEN = "Nothing in the clip acts, and that alone lowers this score."
 
 
-def cause(dimension: str, cues: Mapping[str, float], gate: float, frame: int) -> str:
+def cause(dimension: str, cues: Mapping[str, float], gate: float, frame: int, frames_read: int) -> str:
     """Return the sentence. `cues` are those at the dimension's worst `frame`, which counts from 0."""
     if gate < 0.75:
         return FROZEN
@@ -53,6 +53,5 @@ def cause(dimension: str, cues: Mapping[str, float], gate: float, frame: int) ->
         weights = dict.fromkeys(FAULTS[dimension], max(weights.values()))
     costs = {fault: weights[name] * (clean - cues[name]) for name, (clean, fault) in FAULTS[dimension].items()}
     fault = max(costs, key=lambda fault: costs[fault])
-    return f"Lowest at frame {frame + 1}, " + (
-        f"where {fault}." if costs[fault] >= LEAST_COST else "with no plain fault."
-    )
+    finding = f"where {fault}" if costs[fault] >= LEAST_COST else "with no plain fault"
+    return f"{'Lowest' if frames_read > 1 else 'Read only'} at frame {frame + 1}, {finding}."

@@ -85,7 +85,8 @@ def _curve(dimension: str, observation: Observation, video: Video | Reel) -> dic
     points = [(_frame_at(video, time), float(value)) for time, value in zip(times, values, strict=True)]
     worst = int(values.argmin())
     cues = evidence.cues | {name: float(trace[worst]) for name, trace in varying.items()}
-    return {"points": points, "worst": points[worst], "cause": cause(dimension, cues, evidence.gate, points[worst][0])}
+    sentence = cause(dimension, cues, evidence.gate, points[worst][0], len(points))
+    return {"points": points, "worst": points[worst], "cause": sentence}
 
 
 def _frame_at(video: Video | Reel, seconds: float) -> int:

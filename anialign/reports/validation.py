@@ -7,6 +7,7 @@ from typing import Any
 import pandas as pd
 
 from anialign.data.weaknesses import LOW_AGREEMENT, disputes, long_ratings
+from anialign.reports.gallery import KEY_FRAMES
 from anialign.reports.pages import render
 from anialign.reports.previews import Previews
 
@@ -19,9 +20,11 @@ def dataset_page(report: Mapping[str, Any], ratings: pd.DataFrame) -> str:
     if len(ratings):
         for clip, dimension in disputes(ratings).head(MOST_SHOWN)[["clip", "dimension"]].to_numpy():
             rows = ratings[ratings["clip_path"] == clip]
-            [preview] = previews.of([Path(clip)]).values()
-            about = {"name": rows["clip"].iloc[0], "prompt": rows["prompt"].iloc[0], "dimension": dimension}
-            disputed.append({**about, "preview": preview, "marks": _marks(rows)})
+            row = rows.iloc[0]
+            pictures = {caption: Path(path) for key, caption in KEY_FRAMES.items() if (path := row[f"{key}_path"])}
+            about = {"name": row["clip"], "path": Path(clip), "prompt": row["prompt"], "dimension": dimension}
+            shown = previews.of([Path(clip)], list(pictures.values()))
+            disputed.append({**about, "pictures": pictures, "previews": shown, "marks": _marks(rows)})
     for twin in report["near_duplicates"][:MOST_SHOWN]:
         files, sides = [Path(twin["file"]), Path(twin["twin"])], []
         shown = previews.of(files) if twin["kind"] == "clip" else previews.of([], files)

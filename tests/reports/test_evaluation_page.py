@@ -1,5 +1,7 @@
+import re
 from functools import partial
 
+import cv2
 import numpy as np
 import pytest
 from playwright.sync_api import expect
@@ -47,6 +49,7 @@ def test_it_opens_with_the_verdict_its_costs_the_judge_and_large_clips(tuned, re
     expect(meaning).to_be_hidden()
     page.get_by_role("heading", name="Statistics").click()
     expect(meaning).to_be_visible()
+    expect(page.locator(".measures tr", has_text="optical flow")).to_contain_text("neither better nor worse")
 
     # This prompt did not fit inside the page, and plays from its files.
     page.get_by_role("heading", name="Every prompt").click()
@@ -145,6 +148,34 @@ def test_on_a_phone_the_labels_and_the_tuned_models_column_stay_in_view(simulate
         for cell, text in ((row.locator("th"), "reward"), (row.locator("td").first, "0.625")):
             expect(cell).to_contain_text(text)
             assert 0 <= (box := cell.bounding_box())["x"] <= 390 - box["width"]
+
+
+def test_text_is_legible_in_light_and_in_dark(simulated, report, opened):
+    def luminance(part, colour):
+        text = page.locator(part).first.evaluate("(part, colour) => getComputedStyle(part)[colour]", colour)
+        rgb = np.array(re.findall(r"\d+", text), float) / 255
+        return np.where(rgb <= 0.04045, rgb / 12.92, ((rgb + 0.055) / 1.055) ** 2.4) @ (0.2126, 0.7152, 0.0722)
+
+    page = opened(report(*simulated({"baseline": [0.5, 0.5], "gapo": [0.4, 0.7]})))
+    for scheme in ("light", "dark"):
+        page.emulate_media(color_scheme=scheme)
+        paper = luminance("body", "backgroundColor")
+        assert (paper > 0.5) == (scheme == "light")
+        for part in ("h1", ".note", ".change.good", ".change.bad", ".note a"):
+            darker, lighter = sorted((paper, luminance(part, "color")))
+            # This is WCAG's least contrast for body text.
+            assert (lighter + 0.05) / (darker + 0.05) >= 4.5
+
+
+def test_a_clip_that_has_no_frame_to_show_yet_shows_its_poster(simulated, report, opened):
+    page = opened(report(*simulated({"baseline": [0.5], "gapo": [0.6]})))
+    clip = page.locator("video").first
+    expect(page.locator("article output").first).to_be_visible()
+    # A video with neither a source nor a poster draws what one does in its first seek: only its background.
+    page.evaluate("document.querySelector('clip-player[autoplay]').setVisible(false)")
+    clip.evaluate("clip => clip.removeAttribute('poster')")
+    blue, _, red = cv2.imdecode(np.frombuffer(clip.screenshot(), np.uint8), cv2.IMREAD_COLOR).mean(axis=(0, 1))
+    assert blue > red + 40, "the shot is mostly sky"
 
 
 def test_a_reports_clips_play_in_step_in_each_browser(tuned, report, any_tab, tmp_path):

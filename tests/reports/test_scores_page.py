@@ -20,12 +20,14 @@ def test_a_clip_plays_and_its_worst_frame_is_marked_with_the_cause(birds, opened
     write_png(tmp_path / "last.png", frames[-1])
     frames[list(FLASHES)] //= 2
     write_video(tmp_path / "flash.mp4", frames, 12, preset="ultrafast")
-    pictures = {"image": tmp_path / "first.png", "last_image": tmp_path / "last.png"}
-    score([tmp_path / "flash.mp4"], **pictures, html=tmp_path / "why.html", assignments=["reward.backbones=small"])
+    given = {"prompt": "a bird flies", "image": tmp_path / "first.png", "last_image": tmp_path / "last.png"}
+    score([tmp_path / "flash.mp4"], **given, html=tmp_path / "why.html", assignments=["reward.backbones=small"])
     page = opened((tmp_path / "why.html").read_text())
     plays(card := page.locator("article"))
     assert card.locator("header figcaption").all_inner_texts() == ["start image", "last key frame"]
-    expect(card.locator("[data-dimension=arrival]")).to_contain_text("The clip ends on its last key frame.")
+    expect(card.locator("[data-dimension=arrival]")).to_contain_text("A high score means: The clip ends on its last")
+    # The small backbones read the prompt in one frame, which is then no worse than any other.
+    expect(card.locator("[data-dimension=text_consistency] button")).to_contain_text("Read only at frame")
 
     smoothness = card.locator("[data-dimension=smoothness]")
     expect(cause := smoothness.get_by_role("button")).to_contain_text("the whole picture changes brightness")

@@ -1,16 +1,20 @@
 import numpy as np
 import pandas as pd
+import pytest
 from playwright.sync_api import expect
+from scipy.stats import pearsonr
 
 from anialign.config.dimensions import JUDGED
 from anialign.data.weaknesses import rater_figures
 from anialign.reports.validation import dataset_page
 
 
-def page_of(marks, twins=()):
+def page_of(marks, twins=(), image=""):
     rows = pd.DataFrame(marks, columns=["clip_path", "rater", "motion_value"]).astype({"clip_path": str})
     empty = {f"{name}_value": np.nan for name in JUDGED if name != "motion"}
-    rows = rows.assign(clip=rows["clip_path"], prompt="<b>a bird</b>", **empty)
+    rows = rows.assign(
+        clip=rows["clip_path"], prompt="<b>a bird</b>", image_path=str(image), last_image_path="", **empty
+    )
     counts = {"train": 2, "validation": 0, "test": 0}
     report = {"simulated": True, "splits": {"clips": counts}, "balance": {}, "near_duplicates": list(twins)}
     return dataset_page(report | rater_figures(rows), rows)
@@ -25,12 +29,15 @@ def test_disputed_clips_and_twins_can_be_watched_with_who_gave_what(birds, opene
         (birds[1], "美香", 1),
     ]
     twin = {"kind": "clip", "file": str(birds[0]), "split": "train", "twin": str(birds[2]), "twin_split": "test"}
-    page = opened(page_of(marks, [twin]), phone=True)
+    page = opened(page_of(marks, [twin], birds[-1]), phone=True)
     first, second = page.locator("[data-section=disputed] article").all()
     expect(second).to_contain_text(birds[0].name)
     expect(first).to_contain_text("<b>a bird</b>")
     assert first.locator("table").inner_text().split() == ["aki", "ben", "美香", "motion", "1", "5", "1"]
     plays(first)
+    first.locator("header img").click()
+    expect(page.locator(":popover-open")).to_have_text("start image")
+    page.keyboard.press("Escape")
     plays(twins := page.locator("[data-section=twins] article"))
     twins.get_by_text("Marks of the train clip").click()
     assert twins.locator("table").inner_text().split() == ["aki", "ben", "motion", "4", "5"]
@@ -50,3 +57,16 @@ def test_the_random_and_the_reversed_rater_are_named_and_the_good_ones_are_not(b
         ["runs against the others"],
     ]
     assert all(float(row.locator(".pinned").inner_text()) > 0.9 for row in rows[:2])
+
+
+def test_a_raters_agreement_has_its_interval(birds, opened, tmp_path):
+    marks = []
+    for number in range(28):
+        (clip := tmp_path / f"{number}.mp4").symlink_to(birds[0])
+        # These correlate by 0.5 ** 0.5 over every four clips.
+        marks += [(clip, "aki", (2, 2, 4, 4)[number % 4]), (clip, "ben", (1, 3, 3, 5)[number % 4])]
+    plot = opened(page_of(marks)).locator("#by-rater svg").first
+    left, _, right = (line.bounding_box()["x"] for line in plot.locator(".grid").all())
+    ends = plot.locator(".series").evaluate("bar => { const { x, width } = bar.getBBox(); return [x, x + width] }")
+    expected = pearsonr([2, 2, 4, 4] * 7, [1, 3, 3, 5] * 7).confidence_interval()
+    assert [2 * end / (right - left) - 1 for end in ends] == pytest.approx(list(expected), abs=0.01)

@@ -167,6 +167,8 @@ class ClipPlayer extends HTMLElement {
     figure.append(this.#button("enlargeOne", toggle));
     if (media.matches("img")) return Object.assign(media, { onclick: toggle, onload: () => this.#fit() });
     figure.querySelector("figcaption").prepend(element("output", { ariaLive: "off" }));
+    // A browser drops the poster at the first seek, which may be long before it has a frame to show.
+    media.style.backgroundImage = `url("${media.poster}")`;
     media.onerror = () => { figure.dataset.error = this.#labels.error; };
     media.onloadedmetadata = () => this.#fit();
     // A page that gives a click another meaning prevents the default, in the capture phase.
