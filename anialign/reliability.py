@@ -61,15 +61,15 @@ def rater_habits(given: pd.DataFrame) -> tuple[dict[str, dict[str, Any]], np.nda
         is_reliable &= (given["rater"] != name).to_numpy()
     # Where two raters oppose each other, neither is reliable, and each has only the other to be measured against.
     agreement = _agreement(centred, is_reliable).combine_first(_agreement(centred, np.ones(len(given), bool)))
-    for name, correlation, shared in agreement[["correlation", "shared"]].itertuples():
+    # On a clip or two, an honest newcomer can get -1.
+    enough = agreement[agreement["shared"] >= FEWEST_TO_JUDGE_A_RATER]
+    for name, correlation, shared in enough[["correlation", "shared"]].itertuples():
         raters[name] |= {"correlation": float(correlation), "interval": _interval(correlation, shared)}
     return raters, is_reliable
 
 
 def _interval(correlation: float, count: float) -> list[float]:
-    """Return a correlation's 95% interval, by Fisher's transformation. Three marks or fewer rule nothing out."""
-    if count <= 3:
-        return [-1, 1]
+    """Return a correlation's 95% interval, by Fisher's transformation."""
     ends = np.tanh(np.arctanh(np.clip(correlation, -0.99, 0.99)) + np.array([-1.96, 1.96]) / np.sqrt(count - 3))
     return [float(min(ends[0], correlation)), float(max(ends[1], correlation))]
 

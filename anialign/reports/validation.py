@@ -7,6 +7,7 @@ from typing import Any
 import pandas as pd
 
 from anialign.data.weaknesses import LOW_AGREEMENT, disputes, long_ratings
+from anialign.reliability import FEWEST_TO_JUDGE_A_RATER
 from anialign.reports.gallery import KEY_FRAMES
 from anialign.reports.pages import render
 from anialign.reports.previews import Previews
@@ -32,7 +33,8 @@ def dataset_page(report: Mapping[str, Any], ratings: pd.DataFrame) -> str:
             marks = _marks(ratings[ratings["clip_path"] == str(file)]) if len(ratings) else None
             sides.append({"file": file, "split": split, "preview": shown[file], "marks": marks})
         twins.append(sides)
-    return render("validation.html", report=report, twins=twins, disputed=disputed, low_agreement=LOW_AGREEMENT)
+    limits: dict[str, Any] = {"low_agreement": LOW_AGREEMENT, "fewest_marks": FEWEST_TO_JUDGE_A_RATER}
+    return render("validation.html", report=report, twins=twins, disputed=disputed, **limits)
 
 
 def _marks(rows: pd.DataFrame) -> dict[str, Any]:

@@ -162,6 +162,7 @@ def test_on_a_phone_the_clip_and_any_message_stay_in_view(rater, fault):
     expect(mika.message).to_contain_text("Waiting" if fault == "hangs" else "not confirmed")
     for part in (mika.message, mika.page.locator("video")):
         expect(part).to_be_in_viewport(ratio=1)
+    mika.button("Skip").hover(timeout=5000)  # This fails if the form has spilled over the footer.
     assert mika.page.locator("video").bounding_box()["width"] > 0.9 * PHONE["width"]
     mika.page.unroute_all(behavior="ignoreErrors")
 

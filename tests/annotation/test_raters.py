@@ -36,11 +36,13 @@ def in_a_workspace(studio):
 def judged():
     """These made-up judgements have Ren in the imported tables and on the page, and Mika on the page only."""
     workspace.CLIPS.write_text("clip\n" + "\n".join((*CLIPS, "fp_bird2.mp4")))
-    marks = zip(CLIPS, (1, 3, 5), strict=True)
-    workspace.RATINGS.write_text("clip,rater,motion\n" + "".join(f"{clip},Ren,{mark}\n" for clip, mark in marks))
+    # Three clips in four dimensions are enough marks to have an agreement.
+    rated = ("smoothness", "motion", "appeal", "text_consistency")
+    rows = [f"{clip},Ren{f',{mark}' * len(rated)}\n" for clip, mark in zip(CLIPS, (1, 3, 5), strict=True)]
+    workspace.RATINGS.write_text(f"clip,rater,{','.join(rated)}\n" + "".join(rows))
     workspace.VOTES.write_text(f"left,right,rater,overall\n{CLIPS[0]},{CLIPS[1]},Ren,left\n")
     ratings = [
-        Answer("rate", "Mika", clip, {"about": {"clip": clip}, "scores": {"motion": score}}, False, time)
+        Answer("rate", "Mika", clip, {"about": {"clip": clip}, "scores": dict.fromkeys(rated, score)}, False, time)
         for clip, score, time in zip(CLIPS, (0.25, 0.5, 0.75), (100, 108, 120), strict=True)
     ]
     duel = {"about": {"left": CLIPS[1], "right": CLIPS[0]}, "duel": {"outcome": -1}}

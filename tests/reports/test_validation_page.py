@@ -70,3 +70,16 @@ def test_a_raters_agreement_has_its_interval(birds, opened, tmp_path):
     ends = plot.locator(".series").evaluate("bar => { const { x, width } = bar.getBBox(); return [x, x + width] }")
     expected = pearsonr([2, 2, 4, 4] * 7, [1, 3, 3, 5] * 7).confidence_interval()
     assert [2 * end / (right - left) - 1 for end in ends] == pytest.approx(list(expected), abs=0.01)
+
+
+def test_a_newcomer_has_no_agreement_yet(birds, opened):
+    given = {"aki": (3, 4, 3), "ben": (3, 4, 3), "new": (4, 3, 4)}
+    marks = [(birds[clip], rater, given[rater][clip]) for rater in given for clip in range(3)]
+    assert opened(page_of(marks)).locator("#by-rater td.pinned").all_inner_texts() == ["–"] * 3
+
+
+@pytest.mark.parametrize(("held_out", "never", "learns"), [(0, 0, 1), (2, 1, 1), (5, 1, 0)])
+def test_it_says_which_test_clips_the_reward_learns_from(held_out, never, learns):
+    report = {"splits": {"clips": {"test": 5}}, "held_out": held_out, "balance": {}, "near_duplicates": []}
+    html = dataset_page(report | {"simulated": True, "weaknesses": [], "by_rater": {}, "alpha": {}}, pd.DataFrame())
+    assert (html.count("never learns from"), html.count("then learns from")) == (never, learns)
