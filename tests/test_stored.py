@@ -55,10 +55,12 @@ def test_an_adapter_of_each_format_names_its_base():
         assert len(LazyGenerator.behind(STORED / folder).adapter(STORED / folder)) == 1
 
 
+@pytest.mark.parametrize("folder", ["answers-1", "answers-2"])
 @pytest.mark.parametrize("name", ["ratings.db", "answers.jsonl"])
-def test_stored_answers_open_from_the_database_and_from_its_copy(tmp_path, monkeypatch, name):
+def test_stored_answers_open_from_the_database_and_from_its_copy(tmp_path, monkeypatch, folder, name):
+    """Format 2's sample also has a rater who was removed."""
     monkeypatch.chdir(tmp_path)
-    shutil.copy(STORED / "answers-1" / name, name)
+    shutil.copy(STORED / folder / name, name)
     AnswerLog(Path("ratings.db"), Path("answers.jsonl")).synchronised()
     standing = standing_answers(Path("answers.jsonl"))
     assert [(answer.mode, answer.simulated) for answer in standing] == [
