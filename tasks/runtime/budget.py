@@ -30,6 +30,8 @@ MOST_EXTRA = 2
 OVERHEADS = {"generate": 2, "finetune": 1, "evaluate": 2}
 # The limit on training's hours is for a pace that was misjudged, and should not cut a sound plan short.
 SLACK = 1.1
+RESERVE = 0.15
+"""The share held back in case sampling is slower than rehearsed. What stays buys steps and test prompts."""
 DEFAULTS = values(Settings())
 
 
@@ -53,8 +55,8 @@ class Planner:
         return self.total(self._at(FEWEST_TRAINING))
 
     def whole_run(self, seconds: float) -> Choices:
-        most = MOST_EXTRA * max(self.prompts["train"], FEWEST_TRAINING)
-        return _largest(range(FEWEST_TRAINING, most + 1), self._at, lambda choices: self.total(choices) <= seconds)
+        efforts = range(FEWEST_TRAINING, MOST_EXTRA * max(self.prompts["train"], FEWEST_TRAINING) + 1)
+        return _largest(efforts, self._at, lambda choices: self.total(choices) <= (1 - RESERVE) * seconds)
 
     def training(self, seconds: float, chosen: Choices, pairs: int) -> Choices:
         """Choose the steps again once the pairs are mined, and keep enough for the verdict."""
