@@ -149,8 +149,10 @@ def browser(chromium):
 
 @pytest.fixture(scope="session")
 def chromium():
-    from playwright.sync_api import sync_playwright
+    from playwright.sync_api import expect, sync_playwright
 
+    # Playwright waits this long for all else. Its 5 s for `expect` would fail on a busy machine.
+    expect.set_options(timeout=30_000)
     program = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
     if not program:
         pytest.skip("no Chromium on PATH")

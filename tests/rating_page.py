@@ -81,7 +81,7 @@ class Rater:
         self.page.goto(address)
         self.page.get_by_role("textbox").fill(name)
         self.page.keyboard.press("Enter")
-        expect(self.page.locator("#count")).not_to_be_empty(timeout=30_000)
+        expect(self.page.locator("#count")).not_to_be_empty()
         self.wait()
         if mode:
             self.click(mode)

@@ -1,5 +1,7 @@
 """No answer is lost, and none is invented."""
 
+from contextlib import contextmanager
+
 import pytest
 from playwright.sync_api import expect
 from rating_page import PHONE, stored
@@ -12,9 +14,21 @@ def scores():
     return [answer.content and list(answer.content["scores"].values()) for answer in stored()]
 
 
-def lose_reply(route):
-    route.fetch()
-    route.abort()
+@contextmanager
+def losing_replies(page, action):
+    """The server gets each request, and the page no reply."""
+    is_losing = True
+
+    def handle(route):
+        if not is_losing:
+            return route.continue_()
+        route.fetch()
+        return route.abort()
+
+    # The route stays. Removing it while the page's retry is in the handler would make `abort` raise.
+    page.route(f"**/api/{action}", handle)
+    yield
+    is_losing = False
 
 
 def test_undo_takes_back_the_last_score_and_then_brings_back_the_saved_form_filled(rater):
@@ -71,12 +85,11 @@ def test_nothing_is_answered_behind_an_enlarged_picture(rater):
 def test_a_retry_is_confirmed_though_the_clip_has_gone_since(rater):
     mika = rater()
     [clip] = mika.clips()
-    mika.page.route("**/api/answer", lose_reply)
-    mika.keys("3")
-    mika.page.keyboard.press("Enter")
-    expect(mika.message).to_contain_text("may or may not be saved")
-    (workspace.DATA / f"{clip}.mp4").unlink()
-    mika.page.unroute("**/api/answer")
+    with losing_replies(mika.page, "answer"):
+        mika.keys("3")
+        mika.page.keyboard.press("Enter")
+        expect(mika.message).to_contain_text("may or may not be saved")
+        (workspace.DATA / f"{clip}.mp4").unlink()
     mika.wait()
     expect(mika.page.locator("#saved")).to_contain_text("Saved")
     assert scores() == [[0.5]]
@@ -115,11 +128,10 @@ def test_a_lost_reply_gets_a_true_message_and_a_retry_changes_nothing_more(rater
     mika.keys("1")
     second = mika.item
     for key, action, count in (("2", "answer", 2), ("u", "undo", 3)):
-        mika.page.route(f"**/api/{action}", lose_reply)
-        mika.page.keyboard.press(key)
-        expect(mika.message).to_contain_text("may or may not be saved")
-        mika.page.keyboard.press(key)
-        mika.page.unroute(f"**/api/{action}")
+        with losing_replies(mika.page, action):
+            mika.page.keyboard.press(key)
+            expect(mika.message).to_contain_text("may or may not be saved")
+            mika.page.keyboard.press(key)
         mika.wait()
         expect(mika.message).to_be_hidden()
         assert len(stored()) == count
@@ -162,7 +174,7 @@ def test_on_a_phone_the_clip_and_any_message_stay_in_view(rater, fault):
     expect(mika.message).to_contain_text("Waiting" if fault == "hangs" else "not confirmed")
     for part in (mika.message, mika.page.locator("video")):
         expect(part).to_be_in_viewport(ratio=1)
-    mika.button("Skip").hover(timeout=5000)  # This fails if the form has spilled over the footer.
+    mika.button("Skip").hover()  # This fails if the form has spilled over the footer.
     assert mika.page.locator("video").bounding_box()["width"] > 0.9 * PHONE["width"]
     mika.page.unroute_all(behavior="ignoreErrors")
 
