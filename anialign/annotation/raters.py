@@ -21,12 +21,14 @@ from anialign.data.spelling import composed
 from anialign.data.table import counted, read_table
 from anialign.data.weaknesses import rater_figures
 from anialign.errors import UserError
+from anialign.reliability import FEWEST_TO_JUDGE_A_RATER
 
 # A longer time between two answers is a break.
 LONGEST_SECONDS = 300
 HABITS = ("random", "contrary", "constant")
-LEGEND = """A mode's column has the answers given, and the median seconds that one took.
-scores: correlation with other raters' scores of the same clips. votes: how often others voted the same way."""
+LEGEND = f"""A mode's column has the answers given, and the median seconds that one took.
+scores: correlation with other raters' scores of the same clips. votes: how often others voted the same way.
+Each needs {FEWEST_TO_JUDGE_A_RATER} marks or pairs that are shared with others."""
 
 
 @dataclass(frozen=True)
@@ -146,7 +148,8 @@ def _same_votes(collection: Collection) -> dict[str, float]:
     for outcomes in questions.values():
         for rater, other in permutations(outcomes, 2):
             matches[rater].append(outcomes[rater] == outcomes[other])
-    return {rater: fmean(same) for rater, same in matches.items()}
+    shared = Counter(rater for outcomes in questions.values() if len(outcomes) > 1 for rater in outcomes)
+    return {rater: fmean(same) for rater, same in matches.items() if shared[rater] >= FEWEST_TO_JUDGE_A_RATER}
 
 
 def _votes(collection: Collection) -> Iterator[tuple[Hashable, str, str, str, int]]:

@@ -1,12 +1,13 @@
 """What each mode shows, in what order, and what its answers become."""
 
+import re
 import shutil
 from pathlib import Path
 
 import numpy as np
 import pytest
 from playwright.sync_api import expect
-from rating_page import MAKERS, SHOTS, serving, stored
+from rating_page import MAKERS, PHONE, SHOTS, serving, stored
 from real_clips import WIDTH
 from safetensors.numpy import save_file
 
@@ -40,9 +41,13 @@ def test_a_duel_takes_one_key_starts_with_the_closest_rewards_and_becomes_an_ove
     ]
     write_json(workspace.SCORES, {"groups": [{"candidates": group} for group in groups]})
     mika, shown = rater(), []
+    mika.keys("m")
     for key in "12t":
         shown.append(mika.clips())
         mika.keys(key)
+    # Slow motion has outlasted three items.
+    expect(mika.page.get_by_label("Slow motion")).to_have_text("½×")
+    mika.page.wait_for_function("document.querySelector('video').playbackRate === 0.5")
     closest = [{"wan_pool1", "fp_pool1"}, {"veo_bird2", "hy_bird2"}, {"veo_pool1", "hy_pool1"}]
     assert list(map(set, shown)) == closest
     assert votes() == [(*pair, vote) for pair, vote in zip(shown, ("left", "right", "tie"), strict=True)]
@@ -97,6 +102,23 @@ def test_each_mark_has_a_meaning_in_both_languages_and_in_a_rubric_that_gives_no
     expect(legend.last).to_have_text("5 とても良い")
 
 
+def test_every_mode_is_in_japanese_and_fits_a_phone(rater):
+    mika = rater(locale="ja-JP", viewport=PHONE, has_touch=True, is_mobile=True)
+    questions = {"二択": "どちらのテイクを採用しますか", "選択": "最も良いテイクは", "比較": "どちらが良いですか"}
+    for mode, question in {"採点": "滑らかさ", **questions}.items():
+        mika.click(mode)
+        expect(mika.page.locator("#form")).to_contain_text(question)
+        words = mika.page.locator("#modes, #count, #key-frames, #form, footer").all_inner_texts()
+        assert not re.findall("[A-Za-z]{2,}", " ".join(words))
+        parts = mika.page.locator("header button, video, .choices button, footer button")
+        boxes = parts.evaluate_all("parts => parts.map(part => part.getBoundingClientRect().toJSON())")
+        assert all(0 <= box["left"] < box["right"] <= PHONE["width"] for box in boxes)
+        assert all(0 <= box["top"] < box["bottom"] <= PHONE["height"] for box in boxes)
+    mika.click("同じくらい")
+    expect(mika.page.locator("#saved")).to_have_text("保存済み同じくらい")
+    assert [answer.content["duel"]["outcome"] for answer in stored()] == [0]
+
+
 def test_key_frames_stand_side_by_side_and_a_clip_without_any_is_asked_less(rater):
     workspace.CLIPS.write_text(
         "clip,prompt,image,last_image\nwan_bird2.mp4,flies,blue-bird.jpg,cat-pool.jpg\nhy_bird2.mp4,flies,,\n"
@@ -131,7 +153,7 @@ def test_an_unreadable_clip_cannot_be_scored_and_is_reopened_once_mended_and_new
     mika.keys("3", "Enter")
     expect(mika.page.get_by_text("This mode is done")).to_be_visible()
     workspace.CLIPS.write_text("clip\nbroken.mp4\nveo_pool1.mp4\n")
-    expect(mika.page.locator("#count")).to_have_text("1 done, 1 left", timeout=15_000)
+    expect(mika.page.locator("#count")).to_have_text("1 done, 1 left")
     assert mika.clips() == ["veo_pool1"]
 
 

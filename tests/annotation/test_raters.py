@@ -62,9 +62,23 @@ def test_the_list_has_each_raters_progress_speed_and_agreement(judged):
     mika, ren = json.loads(dataset("raters", "--json"))
     assert (mika["answers"], mika["skipped"], mika["seconds"]) == ({"rate": 3, "duel": 1}, 1, {"rate": 10})
     assert (ren["answers"], ren["imported"], ren["left_to_rate"]) == ({"compare": 1}, 4, 1)
-    assert (mika["correlation"], mika["same_votes"]) == (pytest.approx(1), 1)
+    assert (mika["correlation"], mika["same_votes"]) == (pytest.approx(1), None)
     row = dataset("raters").splitlines()[1]
-    assert (row.startswith("Mika"), "3 (10.0 s)" in row, row.split()[-2:]) == (True, True, ["+1.00", "100%"])
+    assert (row.startswith("Mika"), "3 (10.0 s)" in row, row.split()[-2:]) == (True, True, ["+1.00", "–"])
+
+
+def test_agreement_in_votes_is_given_from_ten_shared_pairs_on(judged):
+    def share(pair, outcome):
+        for name, vote in (("Mika", 1), ("Ren", outcome)):
+            duel = {"left": f"x{pair}", "right": f"y{pair}", "outcome": vote}
+            log().add([Answer("compare", name, f"pair {pair}", {"duel": duel}, False)])
+
+    # They also agree on one pair already, which Mika saw on the page with its sides swapped.
+    for pair in range(8):
+        share(pair, 1 if pair > 1 else -1)
+    assert [rater["same_votes"] for rater in json.loads(dataset("raters", "--json"))] == [None, None]
+    share(8, 1)
+    assert [row.split()[-1] for row in dataset("raters").splitlines()[1:3]] == ["80%", "80%"]
 
 
 def test_a_removal_covers_imported_rows_outlives_an_import_and_a_checkout_and_can_be_undone(judged):

@@ -38,6 +38,9 @@ export function addressesFor(part) {
   return file => given[given.push(URL.createObjectURL(file)) - 1];
 }
 
+// Slow motion lasts from one item to the next.
+let speed = 1;
+
 /** Put a screen's prompt, key frames and clips on the page. Return the clips' player, if there are clips. */
 export function showMedia({ prompt = "", images = {}, clips = [] }) {
   const address = addressesFor("screen");
@@ -53,7 +56,9 @@ export function showMedia({ prompt = "", images = {}, clips = [] }) {
   for (const name of ["fit", "autoplay"]) player?.setAttribute(name, "");
   $("prompt").textContent = prompt;
   $("key-frames").replaceChildren(...stills.length ? [make("clip-player", {}, ...stills)] : []);
+  speed = $("stage").querySelector("clip-player")?.speed ?? speed;
   $("stage").replaceChildren(player ?? "");
+  if (player) player.speed = speed;
   labelMedia();
   return player;
 }

@@ -61,6 +61,11 @@ class ClipPlayer extends HTMLElement {
   get videos() { return [...this.querySelectorAll("video")]; }
   get time() { return this.#built().time; }
   get playing() { return this.#built().playing; }
+  get speed() { return this.#built().speed; }
+  set speed(speed) {
+    this.#built().speed = speed;
+    this.#label();
+  }
   get enlarged() { return this.matches(":popover-open"); }
   /** This resolves to whether every clip can be played. */
   get ready() { return this.#built().load(); }
@@ -181,10 +186,7 @@ class ClipPlayer extends HTMLElement {
       play: () => this.playing ? this.pause() : this.play(),
       back: () => this.step(-1),
       forward: () => this.step(1),
-      speed: () => {
-        playback.speed = speeds[(speeds.indexOf(playback.speed) + 1) % speeds.length];
-        this.#label();
-      },
+      speed: () => { this.speed = speeds[(speeds.indexOf(this.speed) + 1) % speeds.length]; },
       ...this.figures.length > 1 && { flip: () => this.flip(), spread: () => this.#stack(null) },
       enlarge: () => this.enlarged ? this.close() : this.enlarge(),
     };
@@ -225,8 +227,9 @@ class ClipPlayer extends HTMLElement {
   /** Choose the number of columns that makes the clips largest. */
   #fit() {
     if (!this.enlarged && !this.hasAttribute("fit")) return;
-    const media = this.#front?.querySelector("video, img") ?? this.videos[0] ?? this.querySelector("img");
-    const aspect = media.videoWidth / media.videoHeight || media.naturalWidth / media.naturalHeight || 16 / 9;
+    const shown = [...(this.#front ?? this).querySelectorAll(this.#front || !this.videos.length ? "video, img" : "video")];
+    // In the box of the widest, all clips are equally high.
+    const aspect = Math.max(...shown.map(media => media.videoWidth / media.videoHeight || media.naturalWidth / media.naturalHeight || 0)) || 16 / 9;
     const count = this.#front ? 1 : this.figures.length, padding = this.enlarged ? 2 * GAP : 0;
     const width = this.clientWidth - padding, height = this.clientHeight - padding - (this.#slider ? CONTROLS : 0);
     const tiles = Array.from({ length: count }, (_, place) => {
