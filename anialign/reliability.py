@@ -1,11 +1,14 @@
 """How far raters agree, and which of them cannot be relied on."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy.special import stdtrit
 
 FEWEST_TO_JUDGE_A_RATER = 10
+FEWEST_UNITS_FOR_AN_INTERVAL = 10
 # Standard errors. Chance goes this far once in 160 tries, and each rater is tried in each dimension.
 SURE = 2.5
 # A correlation closer to zero than this is no agreement, and no opposition.
@@ -30,6 +33,28 @@ def krippendorff_alpha(units: np.ndarray, values: np.ndarray, nominal: bool = Fa
         within += (spread * sizes / (sizes - 1)).sum() / len(values)
         between += column.var(ddof=1)
     return float(1 - within / between)
+
+
+def alpha_interval(units: np.ndarray, values: np.ndarray) -> list[float] | None:
+    """Return the 95% interval of alpha on an interval scale, by a jackknife that leaves out one unit at a time."""
+    unit = np.unique(units, return_inverse=True)[1]
+    by_unit = np.array([np.bincount(unit, values.astype(float) ** power) for power in range(3)])
+    sizes, sums, squares = by_unit[:, by_unit[0] > 1]
+    if len(sizes) < FEWEST_UNITS_FOR_AN_INTERVAL:
+        return None
+    # Alpha needs only these four totals, so leaving a unit out is a subtraction.
+    parts = np.array([sizes, sums, squares, (squares * sizes - sums**2) / (sizes - 1)])
+    count, total, total_of_squares, within = parts.sum(axis=1, keepdims=True) - parts
+    between = (total_of_squares - total**2 / count) / (count - 1)
+    if between.min() < 1e-9 or (alpha := krippendorff_alpha(units, values)) is None:
+        return None
+    half = stdtrit(len(sizes) - 1, 0.975) * np.sqrt((len(sizes) - 1) * np.var(within / count / between))
+    return [float(max(alpha - half, -1)), float(min(alpha + half, 1))]
+
+
+def is_discounted(habits: Mapping[str, Any], dimension: str) -> bool:
+    """Whether a rater's entry from `rater_habits` has a fault that touches their ratings in this dimension."""
+    return habits["random"] or dimension in habits["constant"] + habits["contrary"]
 
 
 def rater_habits(given: pd.DataFrame) -> tuple[dict[str, dict[str, Any]], np.ndarray]:
@@ -116,5 +141,5 @@ def _agreement(rated: pd.DataFrame, counts: np.ndarray) -> pd.DataFrame:
 
 def _errors_below(agreement: pd.DataFrame, level: float) -> pd.Series:
     """Return by how many standard errors each correlation lies below a level, by Fisher's transformation."""
-    gap = np.arctanh(min(level, 0.99)) - np.arctanh(agreement["correlation"].clip(-0.99, 0.99))
+    gap = np.arctanh(np.clip(level, -0.99, 0.99)) - np.arctanh(agreement["correlation"].clip(-0.99, 0.99))
     return gap * np.sqrt((agreement["shared"] - 3).clip(lower=0))

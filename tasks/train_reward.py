@@ -31,6 +31,7 @@ def run(settings: Settings, dimension: str) -> None:
     generators = np.array([clip.generator for clip in test_clips], str)
     conditions = np.array([digest(clip.prompt, clip.image_content) for clip in test_clips], str)
     held_out = answers.feedback(answers.held_out)[0]
+    curve = learning_curve(training, held_out, features.mismatched, head)
     results = {
         "basis": "ratings" if head else "training-free measure",
         "why": None if head else _why_no_head(training.judgements),
@@ -41,7 +42,8 @@ def run(settings: Settings, dimension: str) -> None:
         **assess(predicted, test, conditions, generators, _guess_by_generator(answers, numbers)),
         "spearman_of_measure_alone": spearman(scores(None, test.evidence)[test.rated], test.rating[test.rated]),
         "rater_agreement": _rater_agreement(answers),
-        "learning_curve": learning_curve(training, held_out, features.mismatched, head),
+        "learning_curve": [[count, accuracy["mean"]] for count, accuracy in curve],
+        "learning_curve_intervals": [[accuracy["low"], accuracy["high"]] for _, accuracy in curve],
         "most_wrong": _most_wrong(predicted, test, answers, numbers),
     }
     with atomic_write(workspace.HEADS / dimension) as folder:
@@ -86,6 +88,8 @@ def _most_wrong(predicted: np.ndarray, test: Feedback, answers: Answers, numbers
         {
             "clip": answers.clips[numbers[row]].clip,
             "prompt": answers.clips[numbers[row]].prompt,
+            "image": answers.clips[numbers[row]].image,
+            "last_image": answers.clips[numbers[row]].last_image,
             "rating": test.rating[row],
             "score": predicted[row],
             # Pairs and no mapping, since raters may be unnamed.

@@ -1,10 +1,11 @@
 """A valid dataset may still be weak: near-duplicates across splits, imbalance, or unreliable raters."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 from scipy.special import stdtrit
 
@@ -14,7 +15,7 @@ from anialign.data.duplicates import near_duplicates
 from anialign.data.media import signature
 from anialign.data.records import Prompt, RatedClip, key_frames
 from anialign.data.table import Table
-from anialign.reliability import krippendorff_alpha, rater_habits
+from anialign.reliability import alpha_interval, is_discounted, krippendorff_alpha, rater_habits
 
 # Krippendorff's lowest limit for drawing even tentative conclusions.
 LOW_AGREEMENT = 0.667
@@ -39,11 +40,12 @@ def rater_figures(rows: pd.DataFrame) -> dict[str, Any]:
     """Return Krippendorff's `alpha` by dimension, the figures `by_rater`, and the `weaknesses` that they show.
 
     Where some raters are unreliable, `alpha_of_reliable` has the agreement without their ratings.
+    `alpha_interval` and `alpha_interval_of_reliable` have the ends of their 95% intervals.
     """
     given = long_ratings(rows)
     raters, is_reliable = rater_habits(given)
-    alpha = _alphas(given)
-    reliable = {} if is_reliable.all() else _alphas(given[is_reliable])
+    alpha = _by_dimension(krippendorff_alpha, given)
+    reliable = {} if is_reliable.all() else _by_dimension(krippendorff_alpha, given[is_reliable])
     weaknesses = []
     for name, value in alpha.items():
         if value is not None and value < LOW_AGREEMENT:
@@ -59,13 +61,25 @@ def rater_figures(rows: pd.DataFrame) -> dict[str, Any]:
             )
         if habits["random"]:
             weaknesses.append(f"{name} seems to answer at random: the others agree with each other, but not with them.")
-    found = {"alpha": alpha, "by_rater": raters, "weaknesses": weaknesses}
-    return found | ({"alpha_of_reliable": reliable} if reliable else {})
+    found: dict[str, Any] = {"alpha": alpha, "alpha_interval": _by_dimension(alpha_interval, given)}
+    if reliable:
+        found["alpha_of_reliable"] = reliable
+        found["alpha_interval_of_reliable"] = _by_dimension(alpha_interval, given[is_reliable])
+    return found | {"by_rater": raters, "weaknesses": weaknesses}
 
 
-def disputes(rows: pd.DataFrame) -> pd.DataFrame:
-    """Return each clip whose raters differ, with the dimension in which they differ most, the widest first."""
-    ratings = long_ratings(rows).groupby(["clip", "dimension"], sort=False)["value"]
+def disputes(rows: pd.DataFrame, by_rater: Mapping[str, Mapping[str, Any]] = {}) -> pd.DataFrame:
+    """Return each clip whose reliable raters differ, with the dimension in which they differ most, the widest first.
+
+    In a dimension with no reliable rater all count, since only the clips can show who is right.
+    """
+    given = long_ratings(rows)
+    counts = np.ones(len(given), bool)
+    for dimension, places in given.groupby("dimension", sort=False).indices.items():
+        unreliable = [name for name, habits in by_rater.items() if is_discounted(habits, dimension)]
+        is_reliable = ~given["rater"].iloc[places].isin(unreliable)
+        counts[places] = is_reliable if is_reliable.any() else True
+    ratings = given[counts].groupby(["clip", "dimension"], sort=False)["value"]
     found = pd.DataFrame({"spread": ratings.std(ddof=0), "ratings": ratings.size()}).reset_index()
     return found[found["spread"] > 1e-9].sort_values(["spread", "ratings"], ascending=False).drop_duplicates("clip")
 
@@ -123,8 +137,8 @@ def long_ratings(rows: pd.DataFrame) -> pd.DataFrame:
     return pd.concat(parts, ignore_index=True)
 
 
-def _alphas(given: pd.DataFrame) -> dict[str, float | None]:
+def _by_dimension[T](figure: Callable[[np.ndarray, np.ndarray], T], given: pd.DataFrame) -> dict[str, T]:
     return {
-        name: krippendorff_alpha(ratings["unit"].to_numpy(), ratings["value"].to_numpy())
+        name: figure(ratings["unit"].to_numpy(), ratings["value"].to_numpy())
         for name, ratings in given.groupby("dimension", sort=False)
     }

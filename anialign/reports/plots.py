@@ -7,8 +7,8 @@ from typing import Any
 
 from anialign.models.evaluation.statistics import Interval
 
-Point = tuple[float, float, float]
-"""x, y, and half of the width of y's 95% interval, or 0 where it has none."""
+Point = tuple[float, float, float, float]
+"""x, y, and the low and the high end of y's 95% interval. Where it has none, both are y."""
 
 
 @dataclass(frozen=True)
@@ -35,21 +35,25 @@ def scale_over(values: Iterable[float], percent: bool = False, most_steps: int =
 
 
 def line_plot(
-    lines: Mapping[str, Sequence[Point]], across: str, limits: Mapping[str, float] = {}, percent: bool = False
+    lines: Mapping[str, Sequence[Point]],
+    across: str,
+    limits: Mapping[str, float] = {},
+    percent: bool = False,
+    spanning: Sequence[float] = (),
 ) -> dict[str, Any]:
     """Return a plot of named lines, each in the band of its interval. `limits` are levels to mark, by their label."""
     points = [point for line in lines.values() for point in line]
     most = 1 if percent else math.inf
     least = 0 if percent else -math.inf
     x = scale_over([0, *(point[0] for point in points)], most_steps=5)
-    ends = [min(max(y + sign * half, least), most) for _, y, half in points for sign in (-1, 1)]
-    y = scale_over([*ends, *limits.values()], percent)
+    ends = [min(max(end, least), most) for point in points for end in point[2:]]
+    y = scale_over([*ends, *limits.values(), *spanning], percent)
 
-    def edge(line: Sequence[Point], sign: int) -> list[tuple[float, float]]:
-        return [(x.place(at), y.place(min(max(value + sign * half, least), most))) for at, value, half in line]
+    def edge(line: Sequence[Point], part: int) -> list[tuple[float, float]]:
+        return [(x.place(point[0]), y.place(min(max(point[part], least), most))) for point in line]
 
     drawn = {
-        name: {"points": edge(line, 0), "band": edge(line, -1) + edge(line, 1)[::-1]} for name, line in lines.items()
+        name: {"points": edge(line, 1), "band": edge(line, 2) + edge(line, 3)[::-1]} for name, line in lines.items()
     }
     return {"lines": drawn, "x": x, "y": y, "across": across, "limits": limits}
 

@@ -36,7 +36,7 @@ def training_section(
         if any(lines.values()):
             plots.append((title, meaning, line_plot(lines, "step", limits.get(key, {}), key == "pair_accuracy")))
     ranked = sorted(pairs, key=lambda pair: pair["reward_lost"] - pair["reward_won"])
-    if gaps := [(number, pair["reward_won"] - pair["reward_lost"], 0.0) for number, pair in enumerate(ranked, 1)]:
+    if gaps := [_point(number, pair["reward_won"] - pair["reward_lost"]) for number, pair in enumerate(ranked, 1)]:
         line = gaps[:-1][:: max(len(gaps) // MOST_POINTS, 1)] + gaps[-1:]
         meaning = "How far the better clip's reward lies above the worse one's, largest first."
         plots.append(("Gap of each pair", meaning, line_plot({"": line}, "pair", {"no gap": 0})))
@@ -54,14 +54,22 @@ def _pair(pair: Mapping[str, Any], label: str, candidates: Path) -> dict[str, An
     return {"label": label, "prompt": pair["prompt"], "clips": clips, "previews": previews}
 
 
+def _point(x: float, y: float, half_interval: float = 0) -> Point:
+    return x, y, y - half_interval, y + half_interval
+
+
 def _curve(rows: Sequence[Mapping[str, float]], key: str) -> list[Point]:
     """Return a figure by step. One that is taken at every step is noisy, so neighbouring steps are averaged."""
     if key == "validation_gain":
-        return [(row["step"], row[key], 1.96 * (row.get("validation_error") or 0)) for row in rows]
+        return [_point(row["step"], row[key], 1.96 * (row.get("validation_error") or 0)) for row in rows]
     if key in ("drift", "distance") or len(rows) < 2 * STEPS_TO_A_POINT:
-        return [(row["step"], row[key], 0) for row in rows]
+        return [_point(row["step"], row[key]) for row in rows]
     table = np.array([(row["step"], row[key]) for row in rows])
     return [
-        (*part.mean(axis=0), stdtrit(len(part) - 1, 0.975) * part[:, 1].std(ddof=1) / np.sqrt(len(part)))
+        _point(
+            part[:, 0].mean(),
+            part[:, 1].mean(),
+            stdtrit(len(part) - 1, 0.975) * part[:, 1].std(ddof=1) / np.sqrt(len(part)),
+        )
         for part in np.array_split(table, min(len(rows) // STEPS_TO_A_POINT, MOST_POINTS))
     ]

@@ -33,7 +33,7 @@ def gains(results: Mapping[str, Any], measures: Mapping[str, Measure]) -> list[s
 
 def costs(results: Mapping[str, Any], measures: Mapping[str, Measure], worst: float | None) -> list[str]:
     """`worst` is the lowest gain on any prompt."""
-    by = f", the worst by {-worst:.2f}" if worst is not None and worst < 0 else ""
+    by = f", the worst by {-worst:.3f}" if worst is not None and results["prompts_worse"] else ""
     lines = [f"{results['prompts_worse']} of {results['prompts']} prompts got worse{by}."]
     for key, wording in (("motion_ratio", "Its figures move"), ("diversity_ratio", "Its takes of one prompt differ")):
         if (ratio := results[key]) and ratio["mean"] < 1 - NOTABLE:

@@ -91,7 +91,7 @@ def _still_leader(shared: Mapping[str, Values], order: Sequence[str]) -> list[st
     leader, *others = (float(per_prompt(shared[name]["acting"]).mean()) for name in order)
     advice = "A still clip is smooth and stays on model for free, so watch its clips before you trust its lead."
     if leader < LEAST_MOTION * (usual := float(np.median(others))):
-        return [f"The leader, {order[0]}, hardly moves: it has {leader / usual:.0%} of the others' motion. {advice}"]
+        return [f"The leader, {order[0]}, hardly moves: it has {leader / usual:.0%} of the others' acting. {advice}"]
     return [f"The leader, {order[0]}, hardly moves. {advice}"] if leader < LEAST_ACTING else []
 
 

@@ -11,6 +11,8 @@ from anialign.models.evaluation.metrics.catalogue import JUDGES, REWARD, Measure
 from anialign.models.evaluation.statistics import gain, per_prompt, ratio, win_rate
 
 Values = dict[str, np.ndarray]
+# A smaller change in reward prints as 0.000, so the prompt is neither better nor worse.
+LEAST_CHANGE = 0.0005
 
 
 def results(measured: Measured, baseline: str, variants: list[str]) -> dict[str, Any]:
@@ -45,8 +47,8 @@ def compared(variant: Values, baseline: Values, measures: Mapping[str, Measure])
     by_prompt = per_prompt(variant["reward"] - baseline["reward"])
     return {
         "prompts": len(by_prompt),
-        "prompts_better": int((by_prompt > 0).sum()),
-        "prompts_worse": int((by_prompt < 0).sum()),
+        "prompts_better": int((by_prompt >= LEAST_CHANGE).sum()),
+        "prompts_worse": int((by_prompt <= -LEAST_CHANGE).sum()),
         "reward_gain": gains["reward"],
         "win_rate": win_rate(variant["reward"], baseline["reward"]),
         "motion_ratio": ratio(variant["acting"], baseline["acting"]),

@@ -65,6 +65,7 @@ def test_an_empty_cell_is_not_a_zero_and_a_comma_is_a_decimal_point(table):
         "groups": 0,
         "means": {"motion": 0.4375, "appeal": 1.0},
         "alpha": {"motion": None, "appeal": None},
+        "alpha_interval": {"motion": None, "appeal": None},
         "by_rater": {},
         "weaknesses": [],
         "problems": [],

@@ -89,6 +89,13 @@ def test_a_wide_disagreement_is_more_disputed_than_a_narrow_one_among_fewer():
     assert found["clip"].tolist() == ["b", "a"]
 
 
+def test_where_no_rater_is_reliable_their_disputes_are_still_listed():
+    marks = np.tile([1, 2, 3, 4, 5], 4)
+    rows = ratings(np.tile(np.arange(20), 2), np.repeat(["aki", "rev"], 20), np.concatenate([marks, 6 - marks]))
+    assert faulty(found := rater_figures(rows)) == {"aki", "rev"}
+    assert len(disputes(rows, found["by_rater"])) == (marks != 3).sum()
+
+
 def test_an_imbalance_is_named():
     assert balance(pd.Series(list("aaaaaaabbc") + [""] * 9), "actions") == (
         {"a": 7, "b": 2, "c": 1},

@@ -1,10 +1,15 @@
+from dataclasses import replace
+from functools import partial
+
 import numpy as np
 import pytest
 from playwright.sync_api import expect
 
 from anialign.models.evaluation.ranking import ranking
+from anialign.reports import gallery
 from anialign.reports.comparison import comparison_page
-from anialign.reports.summary import leader_verdict, ranked_generators
+from anialign.reports.previews import Previews
+from anialign.reports.summary import ranked_generators
 
 NONE = np.nan
 
@@ -52,14 +57,40 @@ def test_the_order_the_means_and_the_gains_agree_whatever_is_missing(simulated, 
             assert found["variants"][name]["reward_gain"]["mean"] == pytest.approx(means[name] - means["a"])
 
 
-def test_it_says_whether_the_leaders_differ(simulated):
-    def headline(lead):
-        noise = np.tile([0.05, -0.05], 10)
-        rewards = {"old": np.full(20, 0.2), "a": 0.5 + lead + noise, "b": np.full(20, 0.5)}
-        return leader_verdict(ranking(simulated(rewards)[1]))[0]
+@pytest.mark.parametrize(
+    ("lead", "headline", "behind"),
+    [
+        (0.01, "No clear leader between a and b", "0.010 [-0.014, 0.034]"),
+        (0.05, "a clearly leads", "0.050 [0.026, 0.074]"),
+    ],
+)
+def test_it_says_whether_the_leaders_differ(simulated, compared, monkeypatch, lead, headline, behind):
+    monkeypatch.setattr(gallery, "Previews", partial(Previews, room=0))
+    # Both are far above the baseline. With this noise, a t interval over 20 prompts is ±0.024.
+    noise = np.tile([0.05, -0.05], 10)
+    page = compared(*simulated({"old": np.full(20, 0.2), "a": 0.5 + lead + noise, "b": np.full(20, 0.5)}))[1]
+    expect(page.locator("h1")).to_have_text(headline)
+    expect(runner_up := page.locator("#ranking tr", has_text="2. b")).to_contain_text(behind)
+    bar, zero = (runner_up.locator(part).evaluate("line => line.getBBox().x") for part in (".series", ".neutral"))
+    assert (bar > zero) == ("clearly" in headline)
 
-    # Both are far above the baseline.
-    assert (headline(0.01), headline(0.05)) == ("No clear leader between a and b", "a clearly leads")
+
+def test_clips_of_different_shapes_are_equally_high_and_motion_names_one_figure(simulated, compared, drawn):
+    cases, measured = simulated({"wide": [0.4], "square": [0.6]})
+    cases[0].takes["square"][0] = replace(cases[0].takes["square"][0], clip=drawn()[0])
+    page = compared(cases, measured)[1]
+    page.wait_for_function("[...document.querySelectorAll('video')].every(clip => clip.videoWidth)")
+    heights = """clips => clips.map(clip => {
+      const { width, height } = clip.getBoundingClientRect();
+      return Math.min(height, width * clip.videoHeight / clip.videoWidth);
+    })"""
+    square, wide = page.locator("video").evaluate_all(heights)
+    assert square == pytest.approx(wide, abs=1) and wide > 300
+    page.get_by_label("Enlarge (E)").click()
+    square, wide = page.locator("video").evaluate_all(heights)
+    assert square == pytest.approx(wide, abs=1)
+    assert page.locator("th").all_text_contents().count("motion") == 1
+    expect(page.locator("#ranking thead")).to_contain_text("relative acting")
 
 
 def test_it_warns_of_a_still_leader_and_of_identical_clips(simulated, compared):
@@ -68,7 +99,7 @@ def test_it_warns_of_a_still_leader_and_of_identical_clips(simulated, compared):
     measured.values["copy"] = measured.values["old"]
     measured.values["still"]["acting"] /= 10
     still, identical = compared(cases, measured)[1].locator(".notice").all_inner_texts()
-    assert still.startswith("The leader, still, hardly moves: it has 10% of the others' motion.")
+    assert still.startswith("The leader, still, hardly moves: it has 10% of the others' acting.")
     assert identical.startswith("old and copy have identical clips in 2 of 2 pairs.")
 
 

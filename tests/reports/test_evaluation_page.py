@@ -11,9 +11,11 @@ from anialign.models.evaluation.results import prompt_rows
 from anialign.models.evaluation.study import study_results
 from anialign.reports import gallery
 from anialign.reports.previews import Previews
+from anialign.reports.training import training_section
 
 # 17 prompts gain, and three lose.
 GAINS = np.array([0.1] * 17 + [-0.01, -0.02, -0.05])
+NONE_SCROLLS = "tables => tables.every(box => box.scrollWidth <= box.clientWidth)"
 
 
 @pytest.fixture
@@ -134,20 +136,64 @@ def test_votes_vbench_and_videoscore_are_shown_with_their_figures(tuned, report,
     assert places == sorted(places)
 
 
-def test_on_a_phone_the_labels_and_the_tuned_models_column_stay_in_view(simulated, report, opened):
+def test_on_a_phone_each_figure_plot_and_explanation_is_in_view_under_its_label(simulated, report, opened):
     rewards = {name: [0.5] for name in ("baseline", "sft", "dpo")} | {"gapo": [0.625]}
     page = opened(report(*simulated(rewards)), phone=True)
     assert page.locator("video").first.bounding_box()["width"] > 320
     page.get_by_role("heading", name="Statistics").click()
-    table = page.locator(".scrolls:has(.measures)").first
-    row = table.locator("tbody tr").first
-    for scroll in (0, 10_000):
-        assert (table.evaluate("(table, x) => { table.scrollLeft = x; return table.scrollLeft }", scroll) > 0) == bool(
-            scroll
-        )
-        for cell, text in ((row.locator("th"), "reward"), (row.locator("td").first, "0.625")):
-            expect(cell).to_contain_text(text)
-            assert 0 <= (box := cell.bounding_box())["x"] <= 390 - box["width"]
+    row = page.locator(".measures tbody tr").first
+    for part, text in (("th", "reward"), (".pinned", "0.625"), (".plot", "0.1"), (".words", "weighted mean")):
+        expect(row.locator(part)).to_contain_text(text)
+        assert 0 <= (box := row.locator(part).bounding_box())["x"] <= 390 - box["width"]
+    labels = row.locator("td").evaluate_all("cells => cells.map(cell => getComputedStyle(cell, '::before').content)")
+    assert labels[:4] == ['"gapo"', '"baseline"', '"sft"', '"dpo"']
+    assert page.locator(".scrolls").evaluate_all(NONE_SCROLLS)
+
+
+def test_a_change_that_prints_as_zero_is_neither_better_nor_worse(simulated, report, opened):
+    page = opened(report(*simulated({"baseline": [0.5] * 4, "gapo": [0.4996, 0.5004, 0.4994, 0.6]})))
+    expect(page.locator(".in-short")).to_contain_text("1 of 4 prompts got better")
+    expect(page.locator(".in-short")).to_contain_text("1 of 4 prompts got worse, the worst by 0.001.")
+    assert page.locator(".prompts .change").all_text_contents() == ["-0.001", "+0.000", "+0.000", "+0.100"]
+    assert page.locator(".prompts .change:is(.good, .bad)").all_text_contents() == ["-0.001", "+0.100"]
+
+
+def band_ends(plot):
+    """Read a plot's band back through its scale: return the lowest and the highest value that it covers."""
+    ticks = [float(text.rstrip("%")) for text in plot.locator(".grid + text").all_text_contents()]
+    box = "part => { const { y, height } = part.getBBox(); return [y + height, y] }"
+    top, bottom = (line.evaluate(box)[0] for line in (plot.locator(".grid").last, plot.locator(".grid").first))
+    expect(band := plot.locator("polygon")).to_be_visible()
+    return [np.interp(y, (top, bottom), (ticks[-1], ticks[0])) for y in band.evaluate(box)]
+
+
+def test_curves_have_their_bands_and_the_rewards_mistakes_their_key_frames(simulated, report, opened, birds, tmp_path):
+    history = [{"step": step, "validation_gain": step / 100, "validation_error": 0.01} for step in (2, 8)]
+    training = training_section(
+        {"gapo": history}, [], {"pairs": 0, "groups": 0, "picked": 0, "dropped": {}}, tmp_path, 2
+    )
+    wrong = {"clip": str(birds[0]), "rating": 1, "score": 0.1, "image": str(birds[-1]), "last_image": ""}
+    figures = ("pair_accuracy", "pair_accuracy_any_generator", "why", "test_clips", "cross_validated", "spearman")
+    motion = dict.fromkeys(
+        (*figures, "spearman_within_generator", "spearman_of_generator_alone", "rater_agreement")
+    ) | {
+        "learning_curve": [[0, 0.6], [40, 0.9]],
+        "learning_curve_intervals": [[0.42, 0.7], [0.75, 0.96]],
+        "most_wrong": [wrong, wrong | {"image": str(tmp_path / "gone.png")}],
+    }
+    reward = {"ratings": "simulated", "warnings": [], "overall": {"answers": 0}, "probes": {"clips": 0}}
+    cases, measured = simulated({"baseline": [0.5], "gapo": [0.6]})
+    page = opened(report(cases, measured, training, reward | {"dimensions": {"motion": motion}}))
+    page.evaluate("for (const fold of document.querySelectorAll('details')) fold.open = true")
+    gain = band_ends(page.get_by_role("img", name="Gain in reward"))
+    assert gain == pytest.approx([0.02 - 0.0196, 0.08 + 0.0196], abs=2e-4)
+    assert band_ends(page.locator("#learning-curves svg")) == pytest.approx([42, 96], abs=0.1)
+    shown, lost = page.locator("#mistakes article").all()
+    assert (lost.locator("img").count(), lost.locator("video").count()) == (0, 1)
+    # A player is built once it is on screen, and only then has its button.
+    shown.scroll_into_view_if_needed()
+    shown.locator("header").get_by_label("Enlarge this").click()
+    expect(page.locator(":popover-open")).to_have_text("start image")
 
 
 def test_text_is_legible_in_light_and_in_dark(simulated, report, opened):
@@ -208,6 +254,8 @@ def test_a_workspaces_report_has_its_curves_and_plays_the_rewards_mistakes(finis
     mistake = page.locator("#mistakes article").first
     plays(mistake)
     expect(mistake).to_contain_text("simulated-1")
+    expect(mistake.locator("header figcaption")).to_have_text("start image")
+    assert page.locator(".scrolls").evaluate_all(NONE_SCROLLS)
     assert len(rows) == 2
     assert all(
         (finished / file).is_file() for row in rows for file in (row["image"], *row["variants"]["gapo"]["clips"])

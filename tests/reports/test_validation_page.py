@@ -2,10 +2,11 @@ import numpy as np
 import pandas as pd
 import pytest
 from playwright.sync_api import expect
-from scipy.stats import pearsonr
+from scipy.stats import pearsonr, t
 
 from anialign.config.dimensions import JUDGED
 from anialign.data.weaknesses import rater_figures
+from anialign.reliability import krippendorff_alpha
 from anialign.reports.validation import dataset_page
 
 
@@ -49,7 +50,8 @@ def test_the_random_and_the_reversed_rater_are_named_and_the_good_ones_are_not(b
         (clip := tmp_path / f"{number}.mp4").symlink_to(birds[0])
         given = {"aki": quality, "ben": min(quality + 1, 5), "dice": rng.integers(1, 6), "rev": 6 - quality}
         marks += [(clip, rater, mark) for rater, mark in given.items()]
-    rows = opened(page_of(marks)).locator("#by-rater tbody tr").all()
+    page = opened(page_of(marks), phone=True)
+    rows = page.locator("#by-rater tbody tr").all()
     assert [row.locator(".badge").all_inner_texts() for row in rows] == [
         [],
         [],
@@ -57,19 +59,41 @@ def test_the_random_and_the_reversed_rater_are_named_and_the_good_ones_are_not(b
         ["runs against the others"],
     ]
     assert all(float(row.locator(".pinned").inner_text()) > 0.9 for row in rows[:2])
+    assert page.locator(".scrolls").evaluate_all("tables => tables.every(box => box.scrollWidth <= box.clientWidth)")
+    # The good raters agree on the clips that they mark 5, which are among the furthest from the reversed rater.
+    disputed = page.locator("[data-section=disputed] .disputed").all()
+    assert len(disputed) == 12
+    for row in disputed:
+        aki, ben, _, rev = map(int, row.locator("td").all_inner_texts())
+        assert (ben, rev) == (aki + 1, 6 - aki)
+    lines = (
+        disputed[0].locator("td").evaluate_all("marks => marks.map(mark => getComputedStyle(mark).textDecorationLine)")
+    )
+    assert lines == ["none", "none", "line-through", "line-through"]
 
 
-def test_a_raters_agreement_has_its_interval(birds, opened, tmp_path):
+def test_a_raters_agreement_and_alpha_have_their_intervals(birds, opened, tmp_path):
     marks = []
     for number in range(28):
         (clip := tmp_path / f"{number}.mp4").symlink_to(birds[0])
         # These correlate by 0.5 ** 0.5 over every four clips.
         marks += [(clip, "aki", (2, 2, 4, 4)[number % 4]), (clip, "ben", (1, 3, 3, 5)[number % 4])]
-    plot = opened(page_of(marks)).locator("#by-rater svg").first
+    page = opened(page_of(marks))
+    plot = page.locator("#by-rater svg").first
     left, _, right = (line.bounding_box()["x"] for line in plot.locator(".grid").all())
     ends = plot.locator(".series").evaluate("bar => { const { x, width } = bar.getBBox(); return [x, x + width] }")
     expected = pearsonr([2, 2, 4, 4] * 7, [1, 3, 3, 5] * 7).confidence_interval()
     assert [2 * end / (right - left) - 1 for end in ends] == pytest.approx(list(expected), abs=0.01)
+
+    units, values = np.repeat(np.arange(28), 2), np.array([mark for *_, mark in marks])
+    without = [krippendorff_alpha(units[units != clip], values[units != clip]) for clip in range(28)]
+    alpha, half = krippendorff_alpha(units, values), t.ppf(0.975, 27) * np.sqrt(27 * np.var(without))
+    expect(page.locator("#alpha td.pinned")).to_have_text(f"{alpha:.2f} [{alpha - half:.2f}, {alpha + half:.2f}]")
+    ends = page.locator("#alpha .series").evaluate(
+        "bar => { const { x, width } = bar.getBBox(); return [x, x + width] }"
+    )
+    one = page.locator("#alpha .grid").last.evaluate("line => line.getBBox().x")
+    assert [end / one for end in ends] == pytest.approx([alpha - half, alpha + half], abs=0.01)
 
 
 def test_a_newcomer_has_no_agreement_yet(birds, opened):

@@ -79,17 +79,17 @@ def answers_wanted(answers: int, accuracy: Interval | None, pairs: int) -> int:
     return 10 * math.ceil(max(needed - answers, 0) / 10)
 
 
-def learning_curve(training: Feedback, test: Feedback, mismatched: np.ndarray, head: Head | None) -> list[list[float]]:
-    """Return [rated clips, held-out pair accuracy] for no clips, a quarter, half, and all of them (`head`)."""
+def learning_curve(
+    training: Feedback, test: Feedback, mismatched: np.ndarray, head: Head | None
+) -> list[tuple[int, Interval]]:
+    """Return the rated clips and the held-out pair accuracy for no clips, a quarter, half, and all of them (`head`)."""
     if not len(test.source):
         return []
     sources = np.unique(training.source, return_inverse=True)[1]
     parts = [training[sources % every == 0] for every in (4, 2)]
     heads = [(0, None), *((len(part.source), fit_head(part, mismatched)) for part in parts), (len(sources), head)]
-    tallies = [
-        (count, *duels(scores_of(fitted, test.evidence), test, test.source).sum(axis=0)) for count, fitted in heads
-    ]
-    return [[count, float(right / pairs)] for count, right, pairs in tallies if pairs]
+    curve = [(count, pair_accuracy(scores_of(fitted, test.evidence), test, test.source)[0]) for count, fitted in heads]
+    return [(count, accuracy) for count, accuracy in curve if accuracy]
 
 
 def warnings_about(dimensions: Mapping[str, Mapping[str, Any]], overall: Mapping[str, Any]) -> list[str]:
