@@ -78,7 +78,7 @@ def planner_for(plan: Plan, seconds: float) -> Planner:
     planner = Planner(plan.settings, plan.generator, plan.prompts, plan.pace, devices, plan.calibrated)
     if seconds < planner.least:
         raise UserError(
-            f"A budget of {duration_text(seconds)} is too small: the least run that can end in a verdict takes "
+            f"A budget of {duration_text(seconds)} is too small: the least run that trains and judges takes "
             f"{duration_text(planner.least)}. Raise it, or lower generator.steps, frames, width and height."
         )
     return planner
@@ -135,7 +135,7 @@ class BudgetedRun:
         if not self.ledger.begun and (least := self._updated(whole).least) > self._left():
             raise UserError(
                 f"The rehearsal and the reward have left {duration_text(max(self._left(), 0))} of the budget, and the "
-                f"least run that can end in a verdict takes {duration_text(least)}. They are kept for a larger budget."
+                f"least run that trains and judges takes {duration_text(least)}. They are kept for a larger budget."
             )
         if whole.seconds(whole.whole_run(self._left()), "calibrate") and "mine" not in self.ledger.begun:
             part("calibrate", Planner.whole_run, "calibrate")

@@ -16,6 +16,7 @@ from anialign.config.dimensions import OVERALL
 from anialign.config.settings import Settings
 from anialign.errors import RunError
 from anialign.flows.freshness import changed_stages, code_is_newer, logged_answers
+from anialign.flows.graph import NOT_RUN
 from anialign.io.files import read_json
 from anialign.reports.summary import verdict
 from anialign.tasks.runtime.delivery import reaching_mlflow
@@ -154,7 +155,7 @@ def _stage_lines(changed: Mapping[str, str], is_newer: bool) -> Iterator[str]:
         yield "None has run yet."
         return
     for name, reason in list(changed.items())[:MOST_STAGES]:
-        yield f"{name} is out of date: {reason}."
+        yield f"{name} has not run yet." if reason == NOT_RUN else f"{name} is out of date: {reason}."
     if more := list(changed)[MOST_STAGES:]:
         yield f"Also out of date: {', '.join(dict.fromkeys(name.partition('@')[0] for name in more))}."
     if is_newer:
@@ -179,6 +180,8 @@ def _next_step(counts: Mapping[str, int], due: bool, evaluation: Mapping[str, An
     if (budget := _report(workspace.BUDGET)) and not budget["finished"]:
         hours, spent = budget["seconds"] / 3600, budget["spent"] / 3600
         return f"A run has spent {spent:.2g} of its {hours:.3g} GPU hours. Give its `anialign run --budget` again."
+    if due and counts["prompts"] and not workspace.REWARD.exists():
+        return "`anialign run reward` trains the reward, and needs no GPU."
     if due and counts["prompts"] and not (workspace.CANDIDATES.exists() or workspace.REHEARSAL.exists()):
         return "`anialign check` finds in minutes what would stop a run. Then `anialign run`."
     if due:

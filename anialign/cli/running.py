@@ -214,10 +214,14 @@ def _dry_run(settings: Settings, target: str | None) -> None:
     from anialign.flows.graph import stages_up_to
     from anialign.flows.preparation import planned
     from anialign.tasks.runtime.plan import Plan
+    from anialign.tasks.runtime.preflight import check_prompts, promotion_obstacles
 
     reasons = planned(settings, stages_up_to(target))
     if "evaluate" in reasons or any(name.startswith(("generate", "finetune")) for name in reasons):
-        print(f"{Plan(settings).described()}\n")
+        check_prompts(settings)
+        print(f"{(plan := Plan(settings)).described()}\n")
+        for obstacle in promotion_obstacles(plan.prompts):
+            say(obstacle)
     print("\n".join(f"{name}: {reason}" for name, reason in reasons.items()) or "Everything is up to date.")
 
 

@@ -70,7 +70,7 @@ def init(
                 add_to_workspace(tables, settings, takes)
     if media_for_now:
         say("tables.media held for these tables only. Give it again with `dataset add`, or put it in params.yaml.")
-    print(f"{Path.cwd()} is ready. Run `anialign run` in it.")
+    print(f"{Path.cwd()} is ready. In it, `anialign run reward` needs no GPU, and `anialign run` does everything.")
 
 
 def upgrade() -> None:

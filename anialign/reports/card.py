@@ -11,7 +11,7 @@ from anialign.models.generators.spec import GeneratorSpec
 ENOUGH_KEPT = 0.95
 APART = {
     "diffusers": "Do not call `fuse_lora`, or export with `--format merged-bf16`.",
-    "comfyui": "ComfyUI merges a LoRA as it loads it, so run the model in fp16, or use a loader that does not merge.",
+    "comfyui": "ComfyUI merges a LoRA as it loads it, so give it the model that `--format merged-bf16` writes.",
     "merged": "Load it in fp32, or export with `--format merged-bf16`.",
 }
 
@@ -71,7 +71,10 @@ def rounding_advice(form: str, kept: Mapping[str, float]) -> str:
         return f"Merging into bf16 weights can round much of an adapter away; how much was not measured. {APART[form]}"
     shares = ", and ".join(f"{name} keeps {share:.0%}" for name, share in kept.items())
     finding = f"Of the adapter's change to the weights, merging into {shares}."
-    return finding if kept["bf16"] >= ENOUGH_KEPT else f"{finding} {APART[form]}"
+    if kept["bf16"] >= ENOUGH_KEPT:
+        return finding
+    in_fp16 = form == "comfyui" and kept.get("fp16", 0) >= ENOUGH_KEPT
+    return f"{finding} {'ComfyUI merges a LoRA as it loads it, so run the model in fp16.' if in_fp16 else APART[form]}"
 
 
 def _sampler_lines(sampler: Sampler) -> list[str]:

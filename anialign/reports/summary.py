@@ -171,7 +171,7 @@ def pilot_summary(report: Mapping[str, Any]) -> str:
 def duration_text(seconds: float) -> str:
     if seconds > 3600:
         return f"{seconds / 3600:,.1f} hours"
-    return f"{seconds / 60:.0f} min" if seconds > 600 else f"{seconds:.0f} s"
+    return f"{seconds / 60:.0f} min" if seconds >= 600 else f"{seconds:.0f} s"
 
 
 def rehearsal_summary(report: Mapping[str, Any]) -> str:

@@ -81,7 +81,7 @@ def check_machine(settings: Settings, nodes: int = 1) -> None:
 def check_later_stages(settings: Settings) -> None:
     """Refuse the prompts, files, networks and judges that would otherwise be met only after sampling and training."""
     generator, evaluate = GeneratorSpec(settings.generator), settings.evaluate
-    _check_prompts(settings, generator)
+    check_prompts(settings)
     if (sampler := generator.rendering(evaluate.render)).loras or generator.local:
         generator.check_files(sampler)
     if evaluate.vbench and not (settings.compute.launcher or shutil.which(evaluate.vbench[0])):
@@ -107,16 +107,20 @@ def promotion_obstacles(prompts: dict[str, int]) -> Iterator[str]:
         yield "Nothing can be promoted without validation prompts, on which drift is measured."
 
 
-def _check_prompts(settings: Settings, generator: GeneratorSpec) -> None:
+def check_prompts(settings: Settings) -> None:
     from anialign.data.collection import Collection as Tables
 
+    generator, refusals = GeneratorSpec(settings.generator), []
     for row in Tables.of_workspace(settings).rows("prompts").itertuples():
         try:
             generator.check_frames(row.prompt, row.image_path, row.last_image_path)
         except UserError as error:
-            raise UserError(f"{workspace.PROMPTS}: {error}") from error
+            refusals.append(error)
         if settings.evaluate.vbench and row.split == "test" and not row.image_path:
             raise UserError(f"evaluate.vbench needs start images, and the test prompt {row.prompt[:60]!r} has none.")
+    if refusals:
+        more = f" It cannot take {len(refusals)} of the table's rows." * (len(refusals) > 1)
+        raise UserError(f"{workspace.PROMPTS}: {refusals[0]}{more}")
 
 
 def _check_disk(plan: Plan) -> None:

@@ -98,7 +98,7 @@ def test_a_budget_limits_a_run_is_not_spent_twice_and_can_be_lifted(copied, shel
         return shell("anialign", "run", "--budget", budget, *options, cwd=copied, status=status).stderr
 
     clips = set(copied.glob("samples/clips/*"))
-    assert "the least run that can end in a verdict" in run("2s", status=2)
+    assert "the least run that trains and judges" in run("2s", status=2)
     assert set(copied.glob("samples/clips/*")) == clips
 
     began, said = time.monotonic(), run("1h")

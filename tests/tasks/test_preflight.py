@@ -132,6 +132,12 @@ def test_the_plan_for_a_named_card_agrees_with_the_step_that_was_measured_on_it(
         assert ("on an H100" in plan, hours) == (True, pytest.approx(measured_step * 1000 / 3600, rel=0.2))
 
 
+def test_a_dry_run_warns_of_too_few_prompts_and_refuses_those_that_the_model_cannot_take(folder, shell):
+    assert "Nothing can be promoted with 1 test prompts" in shell("anialign", "run", "--dry-run", cwd=folder).stderr
+    refused = shell("anialign", "run", "--dry-run", "--set", "generator.model=wan2.1-flf2v", cwd=folder, status=2)
+    assert "It cannot take 4 of the table's rows" in refused.stderr
+
+
 @NO_GPU
 def test_a_run_with_no_gpu_stops_before_its_first_stage(folder, shell):
     said = shell("anialign", "run", "--set", "generator.model=wan2.2-5b", cwd=folder, status=2).stderr
