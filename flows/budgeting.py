@@ -182,7 +182,9 @@ class BudgetedRun:
 
     def _charge(self) -> None:
         self._left()
-        self.ledger.write()
+        # A budget that is refused must leave the ledger of an unfinished run as it is.
+        if self.ledger.begun:
+            self.ledger.write()
 
 
 def listed(choices: Choices) -> str:

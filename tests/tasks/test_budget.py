@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from anialign.config.params import read_settings
 from anialign.config.settings import Settings
 from anialign.errors import UserError
-from anialign.flows.budgeting import budget_seconds
+from anialign.flows.budgeting import BudgetedRun, budget_seconds
 from anialign.models.evaluation.statistics import FEWEST_PROMPTS
 from anialign.models.generators.spec import GeneratorSpec
 from anialign.tasks.runtime.budget import Planner
@@ -68,6 +68,17 @@ def test_a_late_run_trains_less_and_still_has_its_verdict():
     assert late["finetune.most_hours"] < on_time["finetune.most_hours"] < training / HOUR
     assert plans.evaluation(0, chosen)["evaluate.prompts"] == FEWEST_PROMPTS
     assert plans.evaluation(100 * HOUR, chosen)["evaluate.prompts"] is None
+
+
+def test_a_refused_budget_leaves_an_unfinished_run_to_go_on(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(KeyboardInterrupt), (stopped := BudgetedRun(Settings(), 24 * HOUR, False)).charged():
+        stopped.ledger.begun.append("mine")
+        raise KeyboardInterrupt
+    with pytest.raises(UserError), BudgetedRun(Settings(), 24, False).charged():
+        raise UserError("too small")
+    resumed = BudgetedRun(Settings(), 24 * HOUR, False).ledger
+    assert (resumed.begun, resumed.spent > 0) == (["mine"], True)
 
 
 def trial(beta, gain):
