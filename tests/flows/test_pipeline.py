@@ -147,14 +147,15 @@ def test_both_champions_of_a_moved_workspace_give_what_it_does(original, copied,
     group = load(copy / "artifacts/scores.json")["groups"][0]
     candidate = group["candidates"][0]
     files = {name: str(copy / "artifacts/candidates" / candidate[name]) for name in ("clip", "image")}
-    rows = [{**files, "prompt": group["prompt"], "seed": candidate["seed"], "out": str(tmp_path / "made.mp4")}]
+    row = {"image": files["image"], "prompt": group["prompt"]}
+    order, take = row | {"seed": candidate["seed"], "out": str(tmp_path / "made.mp4")}, row | {"clip": files["clip"]}
     # Nothing may be read from where the models were first written.
     program = (
         f"import sys; old = {str(original)!r}\n"
         "sys.addaudithook(lambda event, given: event == 'open' and old in str(given[0]) and sys.exit(9))\n"
         f"import mlflow; mlflow.set_tracking_uri('sqlite:///{copy}/mlflow.db'); load = mlflow.pyfunc.load_model\n"
-        f"load('models:/anime-generator@champion').predict({rows!r})\n"
-        f"print(load('models:/anime-reward@champion').predict({rows!r})['reward'][0])"
+        f"load('models:/anime-generator@champion').predict({[order]!r})\n"
+        f"print(load('models:/anime-reward@champion').predict({[take]!r})['reward'][0])"
     )
     assert float(shell(sys.executable, "-c", program, cwd=tmp_path).stdout) == candidate["reward"]
     tuned = Generator.from_adapter(copy / "artifacts/adapters/gapo")
