@@ -4,13 +4,10 @@ The choices are ordinary settings in params.yaml, so `dvc repro` gives the same 
 """
 
 import re
-import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field, replace
 from typing import Self
-
-import psutil
 
 from anialign import workspace
 from anialign.config.params import values, with_values, write_settings
@@ -25,7 +22,7 @@ from anialign.tasks.runtime.budget import DEFAULTS, Choices, Planner
 from anialign.tasks.runtime.devices import process_count
 from anialign.tasks.runtime.inputs import in_drawn_order, open_store, read_conditions
 from anialign.tasks.runtime.plan import Plan, calibrated_shortcuts
-from anialign.workspace.processes import periodically
+from anialign.workspace.processes import periodically, seconds_since_start
 
 UNITS = {"s": 1, "m": 60, "min": 60, "h": 3600, "d": 86400}
 SECONDS_BETWEEN_ENTRIES = 10
@@ -177,7 +174,7 @@ class BudgetedRun:
 
     def _left(self) -> float:
         if self.is_clocked:
-            self.ledger.spent = self._spent_before + self._devices * (time.time() - psutil.Process().create_time())
+            self.ledger.spent = self._spent_before + self._devices * seconds_since_start()
         return self.ledger.seconds - self.ledger.spent
 
     def _charge(self) -> None:

@@ -22,9 +22,10 @@ from anialign.tasks.runtime.budget import Planner
 from anialign.tasks.runtime.inputs import open_store, read_conditions, read_reward, read_shortcuts
 from anialign.tasks.runtime.plan import Pace
 from anialign.tasks.runtime.recommendation import recommendation
-from anialign.tasks.runtime.timing import clip_seconds, seconds_since_start
+from anialign.tasks.runtime.timing import clip_seconds
 from anialign.tasks.runtime.tracking import log_figures, tracked
 from anialign.tasks.runtime.workload import Workload
+from anialign.workspace.processes import seconds_since_start
 
 BETA_FACTORS = (1 / 3, 1, 3)
 SWEEP_STEPS = 20

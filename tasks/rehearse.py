@@ -30,8 +30,9 @@ from anialign.models.training.finetuning import Finetuning
 from anialign.models.training.loop import Outcome
 from anialign.tasks.code import reward_settings
 from anialign.tasks.runtime.plan import Pace, pace_key
-from anialign.tasks.runtime.timing import clip_seconds, seconds_since_start
+from anialign.tasks.runtime.timing import clip_seconds
 from anialign.tasks.runtime.workload import PAIR_PASSES
+from anialign.workspace.processes import seconds_since_start
 
 FOLDER = workspace.WORK / "rehearsal"
 ADAPTER = FOLDER / "adapter"

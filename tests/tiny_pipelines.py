@@ -54,6 +54,24 @@ def tiny_pipeline(model):
     return pipeline
 
 
+def stock_frames(pipeline, sampler, prompt, seed, **pictures):
+    """What diffusers' own pipeline samples with our sampler's values, from 0 to 255."""
+    frames = pipeline(
+        **pictures,
+        prompt=prompt,
+        negative_prompt=sampler.negative_prompt,
+        width=sampler.width,
+        height=sampler.height,
+        num_frames=sampler.frames,
+        num_inference_steps=sampler.steps,
+        guidance_scale=sampler.guidance,
+        generator=torch.Generator().manual_seed(seed),
+        output_type="np",
+        **{"use_dynamic_cfg": True} if sampler.dynamic_guidance else {},
+    ).frames[0]
+    return 255 * frames
+
+
 def _cogvideox(newer, tokenizer):
     vae = AutoencoderKLCogVideoX(
         block_out_channels=(8,) * 4,

@@ -66,7 +66,7 @@ def write_comparison(
         **found,
         "by_prompt": prompt_rows(cases, measured, found["baseline"]),
     }
-    if reward.ratings == "none" and not any(reward.weights[plugin.name] for plugin in reward.plugins):
+    if reward.is_untaught:
         evaluation["warnings"].insert(0, UNTRAINED)
     evaluation["not_run"] |= {"Drift": "it needs the models", "Human votes": "they are collected in a workspace"}
     write_json(out / "evaluation.json", evaluation)

@@ -106,6 +106,10 @@ def periodically(work: Callable[[], object], seconds: float) -> Iterator[None]:
         thread.join()
 
 
+def seconds_since_start() -> float:
+    return time.time() - psutil.Process().create_time()
+
+
 def is_dvc(pid: int) -> bool:
     with suppress(psutil.Error):
         return any(Path(word).name in ("dvc", PINNED_DVC) for word in psutil.Process(pid).cmdline()[:3])

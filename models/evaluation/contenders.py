@@ -53,8 +53,7 @@ class Evaluation:
 
 def judgement(checks: list[Check], prompts: int, judged: str, reward: CompositeReward, seeds: int) -> dict[str, Any]:
     """Return the first keys of `evaluation.json`, given the checks of the variant `judged`."""
-    # A plug-in is the user's own word on what is good, as ratings are.
-    if reward.ratings == "none" and not any(reward.weights[plugin.name] for plugin in reward.plugins):
+    if reward.is_untaught:
         checks = [*checks, Check("ratings", "open", "no ratings stand behind the reward", "ratings of some clips")]
     gate = verdict(checks, prompts, seeds)
     return {

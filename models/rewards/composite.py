@@ -111,6 +111,11 @@ class CompositeReward(RewardModel):
             judgements.append(Judgement(scores | {"reward": total}, parts[0].size, notes))
         return judgements
 
+    @property
+    def is_untaught(self) -> bool:
+        """Whether neither ratings nor a plug-in, which is also the user's word on what is good, stand behind it."""
+        return self.ratings == "none" and not any(self.weights[plugin.name] for plugin in self.plugins)
+
     def score(self, takes: Sequence[Take], label: str) -> list[Scores]:
         batches = thread_map(self, batched(takes, self.batch_size), label)
         return [judgement.scores for batch in batches for judgement in batch]

@@ -8,8 +8,6 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-import psutil
-
 from anialign.config.settings import Settings
 from anialign.io.cache import cache_folder
 from anialign.models.evaluation.metrics.acting import acting_of
@@ -19,10 +17,6 @@ from anialign.models.parallel import thread_map
 from anialign.models.rewards.composite import CompositeReward
 from anialign.models.sampling.candidates import Group
 from anialign.models.sampling.store import SampleStore
-
-
-def seconds_since_start() -> float:
-    return time.time() - psutil.Process().create_time()
 
 
 def clip_seconds(

@@ -8,7 +8,7 @@ import torch
 from diffusers import DiffusionPipeline
 from PIL import Image
 from safetensors.torch import load_file, save_file
-from tiny_pipelines import GPU, IMAGES, MODELS, PROMPT, ROUNDING, SAME, SAME_IN_FP32, SHAPE, distance
+from tiny_pipelines import GPU, IMAGES, MODELS, PROMPT, ROUNDING, SAME, SAME_IN_FP32, SHAPE, distance, stock_frames
 
 from anialign import Generator, train
 from anialign.config.settings import Sampling
@@ -40,20 +40,7 @@ def ours(generator, sampler=None):
 
 def theirs(pipeline, sampler):
     """The second image alone, on the seed that it has in our batch."""
-    frames = pipeline(
-        image=Image.fromarray(IMAGES[1]),
-        prompt=PROMPT,
-        negative_prompt=sampler.negative_prompt,
-        width=sampler.width,
-        height=sampler.height,
-        num_frames=sampler.frames,
-        num_inference_steps=sampler.steps,
-        guidance_scale=sampler.guidance,
-        generator=torch.Generator().manual_seed(8),
-        output_type="np",
-        **{"use_dynamic_cfg": True} if sampler.dynamic_guidance else {},
-    ).frames[0]
-    return 255 * frames
+    return stock_frames(pipeline, sampler, PROMPT, 8, image=Image.fromarray(IMAGES[1]))
 
 
 def as_large(generator):

@@ -8,7 +8,7 @@ import torch
 from diffusers import WanPipeline
 from PIL import Image
 from safetensors.torch import load_file, save_file
-from tiny_pipelines import IMAGES, PROMPT, ROUNDING, SAME, SHAPE, distance
+from tiny_pipelines import IMAGES, PROMPT, ROUNDING, SAME, SHAPE, distance, stock_frames
 
 from anialign import Condition, Generator, UserError, WanFamily, evaluate, train
 from anialign.io.files import read_json
@@ -39,19 +39,7 @@ def theirs(pipeline, sampler, first, last):
         options = {name: pipeline.config[name] for name in ("boundary_ratio", "expand_timesteps")}
         pipeline = WanPipeline(**{name: pipeline.components[name] for name in names}, **options)
     pictures = {} if first is None else {"image": Image.fromarray(first), "last_image": Image.fromarray(last)}
-    frames = pipeline(
-        **pictures,
-        prompt=PROMPT,
-        negative_prompt=sampler.negative_prompt,
-        width=sampler.width,
-        height=sampler.height,
-        num_frames=sampler.frames,
-        num_inference_steps=sampler.steps,
-        guidance_scale=sampler.guidance,
-        generator=torch.Generator().manual_seed(8),
-        output_type="np",
-    ).frames[0]
-    return 255 * frames
+    return stock_frames(pipeline, sampler, PROMPT, 8, **pictures)
 
 
 @pytest.mark.parametrize("preset", [*IN_BETWEENERS, *FROM_TEXT])
